@@ -18,7 +18,7 @@ from gpuyard.node import leases, network
 from gpuyard.node.home import Home, NodeConfig
 from gpuyard.node.local_files import is_locked, load, ring, save, try_lock
 from gpuyard.pools.settings import Settings
-from gpuyard.runs.journal import Held, Ready, StoredRun
+from gpuyard.runs.journal import Held, StoredRun
 from gpuyard.runs.liveness import Progress
 from gpuyard.share.disk import remove_tree
 from gpuyard.worker.folder import Assignment, Orders, Status, WorkerFolder, WorkerKey
@@ -91,7 +91,7 @@ class NodeWorkers:
             node_gpus=sum(bool(gpu.uuid) for gpu in node.gpus),
             has_peers=settings.has_peers,
             earlier_s=sum(attempt.ran_s for attempt in run.step.attempts),
-            image=Ready(run.step.image, run.step.image_source) if run.step.image else None,
+            image=run.settled if run.step.image or run.step.packages else None,
         )
         try:
             self._start(self._folder(key), assignment, secrets)

@@ -19,7 +19,8 @@ from gpuyard.wording import printable
 
 # The modules in `verbs`, in the order of the help: as a user comes to need them.
 VERBS = (
-    *("train", "runs", "status", "logs", "wait", "fetch", "cancel", "rm"),
+    *("run", "train", "rerun", "runs", "status", "logs", "wait", "fetch", "cancel", "rm"),
+    *("shell", "dev", "forward"),
     *("debug", "report", "compare", "tensorboard", "spark_ui"),
     *("init", "validate", "doctor", "sizes", "preview", "up", "destroy", "cost", "schema", "import_"),
     *("nodes", "scale", "reconcile", "ssh", "exec", "data"),

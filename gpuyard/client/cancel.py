@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpuyard.client.batches import batches
+from gpuyard.client.caller import caller_name
 from gpuyard.client.damage import with_true_end
 from gpuyard.client.follow.follower import Follower
 from gpuyard.client.listener import Listener
 from gpuyard.client.stack import Selection, StackClient
 from gpuyard.client.states import existing, retire
-from gpuyard.client.submit.prepare import submitter
 from gpuyard.errors import HostError, Refused, Unreachable
 from gpuyard.pools.active import LOOK_AHEAD, RunWatch
 from gpuyard.providers.base import PoolClient
@@ -38,13 +38,13 @@ def find_and_tell(client: StackClient, name: str) -> Selection:
 
 def _tell_sweep(pool: PoolClient, sweep: str) -> str:
     """Tell all its runs in one call, which holds even if this client gets no further. Returns the request's path."""
-    path = layout.PoolPaths(pool.name).sweep_cancel(sweep, submitter())
+    path = layout.PoolPaths(pool.name).sweep_cancel(sweep, caller_name())
     _Room(pool).make_for(lambda: pool.share.write({path: b""}))
     return path
 
 
 def cancel(selection: Selection, listener: Listener) -> list[RunState]:
-    pool, room, by = selection.pool, _Room(selection.pool), submitter()
+    pool, room, by = selection.pool, _Room(selection.pool), caller_name()
     watches = {plan.id: RunWatch(pool.share, plan.id, time.monotonic, plan) for plan in selection.plans}
     request = _tell_sweep(pool, selection.sweep) if selection.sweep else None
     has_ended_here: dict[str, bool] = {}

@@ -31,7 +31,15 @@ class ContainerHost:
 
 def inside(outside: Folders) -> Folders:
     inputs = {name: f"{_ROOT}/inputs/{name}/{path.rpartition('/')[2]}" for name, path in outside.inputs.items()}
-    return Folders(f"{_ROOT}/code", f"{_ROOT}/control", f"{_ROOT}/output", f"{_ROOT}/checkpoints", inputs)
+    return Folders(
+        code=f"{_ROOT}/code",
+        control=f"{_ROOT}/control",
+        output=f"{_ROOT}/output",
+        checkpoints=f"{_ROOT}/checkpoints",
+        inputs=inputs,
+        cache=f"{_ROOT}/cache" if outside.cache else "",
+        packages=f"{_ROOT}/packages" if outside.packages else "",
+    )
 
 
 def accounts(plan: Plan, user: str) -> dict[str, str]:
@@ -78,10 +86,23 @@ def create_arguments(plan: Plan, worker_id: str, image: str, folders: Folders, m
     return [*arguments, "--entrypoint=/bin/sh", image, FIRST_PROCESS, within.control]
 
 
+def script_arguments(worker_id: str, image: str, folders: Folders, user: str, account_files: list[str]) -> list[str]:
+    """For `docker run`: a shell that reads a script from its input."""
+    within = inside(folders)
+    return [
+        *_common(worker_id, folders),
+        *("--rm", "--interactive", "--network=host", "--cap-drop=NET_RAW", "--env=NVIDIA_VISIBLE_DEVICES=void"),
+        f"--user={user}",
+        f"--workdir={within.code}",
+        *(_mount(f"{folders.control}/{name}", f"/etc/{name}", read_only=True) for name in account_files),
+        *("--entrypoint=/bin/sh", image, FIRST_PROCESS, within.control, "script"),
+    ]
+
+
 def reclaim_arguments(worker_id: str, image: str, folders: Folders, user: str) -> list[str]:
     """For `docker run`: give back to the user what a container wrote as another."""
     within = inside(folders)
-    owned = [within.code, within.control, within.output, within.checkpoints]
+    owned = [within.code, within.control, within.output, within.checkpoints, *filter(None, [within.cache])]
     options = ["--rm", "--network=none", "--user=0:0", "--entrypoint=chown"]
     return [*_common(worker_id, folders), *options, image, "-R", "-h", user, *owned]
 
@@ -96,6 +117,8 @@ def _common(worker_id: str, folders: Folders) -> list[str]:
         _mount(folders.control, within.control),
         _mount(folders.output, within.output),
         _mount(folders.checkpoints, within.checkpoints),
+        *([_mount(folders.cache, within.cache)] if folders.cache else []),
+        *([_mount(folders.packages, within.packages, read_only=True)] if folders.packages else []),
     ]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 # What this release's agents can do beyond the first release's. A field that an agent must act on adds a name here.
-FEATURES = frozenset(["allowed_gpus", "checkpoints", "keep", "metrics", "strict"])
+FEATURES = frozenset(["allowed_gpus", "checkpoints", "dev", "keep", "metrics", "strict"])
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,7 @@ class Origin:
     submitted_by: str = ""
     commit: str | None = None
     dirty: bool | None = None
+    project: str | None = None  # None: the release that submitted it recorded none
 
 
 @dataclass(frozen=True)
@@ -125,6 +126,8 @@ class Plan:
     sweep_values: dict[str, str] = field(default_factory=dict)
     key: str | None = None
     resumes: str | None = None
+    reruns: str | None = None
+    dev_idle_s: float | None = None  # set if the worker is held for a person: it ends when idle for this long
     origin: Origin = field(default_factory=Origin)
     notes: list[str] = field(default_factory=list)  # said once, at submission
     warnings: list[str] = field(default_factory=list)  # these stay with the run

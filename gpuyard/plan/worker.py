@@ -16,6 +16,8 @@ class Folders:
     output: str
     checkpoints: str
     inputs: dict[str, str] = field(default_factory=dict)
+    cache: str = ""
+    packages: str = ""  # read-only, and shared with other workers
 
 
 def environment(plan: Plan, engine: Engine, seat: Seat, folders: Folders) -> dict[str, str]:

@@ -60,6 +60,7 @@ class Step:
     metrics: Metrics = field(default_factory=dict)
     image: str = ""  # the image's id, once an attempt has found it; later attempts use the same
     image_source: str = ""
+    packages: dict[str, str] = field(default_factory=dict)  # likewise, the versions that it installed
     voids: bool = False  # it repeats the last whole step, to void one that was claimed and never written
     placed_at: float = 0  # times of day are the writer's: for showing, never for deciding
     at: float = 0
@@ -93,6 +94,7 @@ class Ready:
     image_source: str = ""  # the name by which a registry serves exactly this image
     at: float = 0
     stages: list[Stage] = field(default_factory=list, compare=False)
+    packages: dict[str, str] = field(default_factory=dict)  # each one's version, by name
 
 
 @dataclass(frozen=True)
@@ -169,6 +171,11 @@ class StoredRun:
     @property
     def all_ready(self) -> bool:
         return self.is_placed and len(self.ready) == len(self.step.nodes)
+
+    @property
+    def settled(self) -> Ready:
+        """The image and packages that rank 0 found, in this attempt or an earlier one. All workers use the same."""
+        return self.ready.get(0, Ready(self.step.image, self.step.image_source, packages=self.step.packages))
 
     @property
     def attempts(self) -> int:

@@ -78,6 +78,9 @@ class RunState:
     ended_at: str | None = None
     usd_per_hour: float = 0  # at most, as planned
     cost: Cost | None = None  # only in a run's summary, and only on a cloud
+    packages: dict[str, str] = field(default_factory=dict)
+    reruns: str | None = None
+    project: str | None = None
 
     @property
     def has_ended(self) -> bool:
@@ -106,7 +109,7 @@ def describe(run: StoredRun, nodes: Mapping[str, NodeNews], waits_for: str = "")
         pool=plan.pool,
         simulated=plan.simulated,
         image=plan.image,
-        image_id=(run.ready[0].image if 0 in run.ready else step.image) or None,
+        image_id=run.settled.image or None,
         workers=[_worker(run, rank, progress.get(rank)) for rank in range(len(step.nodes))],
         history=[
             AttemptState(
@@ -131,6 +134,9 @@ def describe(run: StoredRun, nodes: Mapping[str, NodeNews], waits_for: str = "")
         dirty=plan.origin.dirty,
         ended_at=_time(step.at) if run.has_ended else None,
         usd_per_hour=plan.usd_per_hour,
+        packages=run.settled.packages,
+        reruns=plan.reruns,
+        project=plan.origin.project,
     )
 
 

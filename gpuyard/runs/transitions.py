@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from gpuyard import wording
-from gpuyard.runs.journal import Attempt, Outcome, Ready, Step, StoredRun
+from gpuyard.runs.journal import Attempt, Outcome, Step, StoredRun
 from gpuyard.runs.liveness import LOST_S, NodeNews, Progress
 from gpuyard.runs.verdict import judge, outcome_of, warnings_of, was_only_an_outage
 
@@ -78,13 +78,14 @@ def close_attempt(run: StoredRun, lost_progress: Mapping[int, Progress]) -> Step
         warnings=warnings_of(run),
         counts=not (outcome.reason == "node_lost" and was_only_an_outage(run)),
     )
-    ready = run.ready.get(0, Ready(run.step.image, run.step.image_source))
+    ready = run.settled
     queued = replace(
         queued,
         attempts=[*run.step.attempts, attempt],
         metrics=metrics,
         image=ready.image,
         image_source=ready.image_source,
+        packages=ready.packages,
     )
     return queued if _may_retry(run, queued.attempts) else replace(queued, phase="ended", outcome=outcome)
 

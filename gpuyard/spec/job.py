@@ -22,7 +22,7 @@ from gpuyard.errors import Refused
 from gpuyard.spec.document import Document, load_document
 from gpuyard.spec.job_results import CheckpointFolders, KeepPatterns, MetricPattern
 from gpuyard.spec.overrides import apply_overrides
-from gpuyard.spec.problems import SpecError, suggest
+from gpuyard.spec.problems import Place, SpecError, suggest
 from gpuyard.spec.requirement import Requirement
 from gpuyard.spec.schema import (
     FILE_VERSION,
@@ -239,13 +239,21 @@ def load_job(path: Path, settings: Sequence[str] = ()) -> JobFile:
             f"{path} is a script, not a job file.",
             next_step=f"Write a job.yaml beside it, with the line `command: {shlex.join([interpreter, path.name])}`.",
         )
-    document = load_document(path)
+    folder = path.absolute().parent
+    return _checked(load_document(path), settings, folder, folder.resolve().name if path.stem == "job" else path.stem)
+
+
+def job_here(fields: dict[str, Any], settings: Sequence[str] = ()) -> JobFile:
+    """A job that has no file. Its code is the current folder."""
+    return _checked(Document("--set", dict(fields), {(): Place("--set")}), settings, Path.cwd(), Path.cwd().name)
+
+
+def _checked(document: Document, settings: Sequence[str], folder: Path, default_name: str) -> JobFile:
     apply_overrides(document, settings)
     if isinstance(document.value, dict):  # `x-` keys are a home for anchors
         document.value = {key: value for key, value in document.value.items() if not key.startswith("x-")}
-    folder = path.absolute().parent
     job = validate(Job, document, {"folder": folder})
-    return JobFile(job, job.name or (folder.resolve().name if path.stem == "job" else path.stem), document)
+    return JobFile(job, job.name or default_name, document)
 
 
 def check_pool(file: JobFile, pools: Sequence[str]) -> None:

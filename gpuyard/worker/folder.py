@@ -44,7 +44,7 @@ class Assignment:
     node_gpus: int = 0  # real ones
     has_peers: bool = False  # other nodes could take the run over
     earlier_s: float = 0  # how long earlier attempts ran
-    image: Ready | None = None  # the image of earlier attempts
+    image: Ready | None = None  # the image and packages of earlier attempts
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Orders:
     """From the agent. A worker waits for `peers`, prepares, and waits for `go`."""
 
     peers: list[Peer] = field(default_factory=list)
-    image: Ready | None = None  # rank 0's
+    image: Ready | None = None  # rank 0's image and packages
     go: bool = False
     inspect: bool = False
     stop: Literal["", "gently", "with_checkpoint", "at_once"] = ""

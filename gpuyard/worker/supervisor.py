@@ -28,14 +28,14 @@ from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.folder import Assignment, Orders, Status, WorkerFolder
 from gpuyard.worker.job import JobProcess, describe_status, write_control
 from gpuyard.worker.line_failures import LineFailure, read_failures, warnings_of
+from gpuyard.worker.preparation import Preparation
+from gpuyard.worker.provisions import provide
 from gpuyard.worker.recording.recorder import Recorder
 from gpuyard.worker.recording.scalars import ScalarWatch
 from gpuyard.worker.runtimes import processes
 from gpuyard.worker.runtimes.base import Stopper
 from gpuyard.worker.runtimes.choice import runtime_for
 from gpuyard.worker.saving.saver import FileSaver
-from gpuyard.worker.staging.stage import stage
-from gpuyard.worker.start_times import StartTimes
 from gpuyard.worker.watchers import gpus_in_use, watch_checkpoints, watch_disk, watch_gpus
 
 _TICK_S = 0.1
@@ -110,15 +110,8 @@ class Supervisor:
             self._note("checking that it can reach its peers")
             if trouble := reach.first_unreachable(self._orders.peers, plan.id.encode()):
                 raise SetupFailure(trouble)
-        times = StartTimes(assignment.config)
-        with times.timing("code and inputs"):
-            folders, ready = stage(folder, assignment, self._note), Ready()
-        if plan.image:
-            from gpuyard.worker.images.provide import Images
-
-            images = Images(folder, assignment, self._secrets, self._recorder, self._note)
-            with times.timing("image"):
-                ready = images.provide(plan.image, self._first_ranks_image)
+        preparation = Preparation(folder, assignment, self._secrets, self._recorder, self._note)
+        folders, ready = provide(preparation, self._runtime, self._first_ranks_image, self._creating)
         self._note("starting")
         seat = Seat(assignment.attempt, folder.key.rank, self._orders.peers, assignment.held.gpus, assignment.interface)
         seat = self._runtime.adapt(seat)
@@ -127,12 +120,12 @@ class Supervisor:
         write_control(folder, assignment, seat, seen, self._secrets)
         self._scalars = ScalarWatch(folder, assignment, folders, self._recorder)
         self._note("waiting for the other workers")
-        self._prepared = command, folders, replace(ready, at=time.time(), stages=times.stages())
+        self._prepared = command, folders, replace(ready, at=time.time())
         ring(folder.bell)
 
     def _first_ranks_image(self) -> Ready:
         while not self._orders.image:
-            self._note("waiting for rank 0's image")
+            self._note(f"waiting for rank 0's {'image' if self._assignment.plan.image else 'packages'}")
             time.sleep(_TICK_S)
         return self._orders.image
 

@@ -1,13 +1,12 @@
 """From a job file to plans. A dry run stops here; a real one submits exactly these."""
 
-import getpass
 import os
-import socket
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpuyard.client.caller import caller_name, project_name
 from gpuyard.client.git import revision
 from gpuyard.client.snapshot.dockerfile import files_read_by
 from gpuyard.client.snapshot.packer import Pack, Packer
@@ -20,7 +19,7 @@ from gpuyard.plan.value import Origin, Plan
 from gpuyard.providers.data_folder import data_folder
 from gpuyard.share import layout
 from gpuyard.share.secrets import MIN_MASKED
-from gpuyard.spec.job import check_pool, load_job
+from gpuyard.spec.job import JobFile, check_pool, load_job
 from gpuyard.spec.project import job_file
 
 SAMPLE_JOB = Path(__file__).parents[2] / "payload" / "jobs" / "sample.yaml"
@@ -42,7 +41,10 @@ def prepare(
     if path is None and not job_file(Path()).exists():
         client.listener.warn("There is no job.yaml here, so this is the bundled MNIST sample.")
         path = SAMPLE_JOB
-    file = load_job(job_file(path or Path()), settings)
+    return prepare_job(client, load_job(job_file(path or Path()), settings), key, resume)
+
+
+def prepare_job(client: StackClient, file: JobFile, key: str | None = None, resume: str | None = None) -> Prepared:
     job, engine = file.job, ENGINES[file.job.engine]
     if key is not None and not key.strip():
         raise Refused("The key is empty.", next_step="Check the variable that `--key` is given.")
@@ -59,7 +61,8 @@ def prepare(
     packer, code = Packer(client.listener), Path(job.code)
     local = {name: place for name, place in job.inputs.items() if os.path.isabs(place)}
     leave_out = {*local.values(), str(data_folder().resolve())}
-    snapshot, origin = packer.code(code, leave_out), Origin(time.time(), submitter(), *revision(code))
+    snapshot = packer.code(code, leave_out)
+    origin = Origin(time.time(), caller_name(), *revision(code), project=project_name(client.target))
 
     client.listener.phase("Looking at the pool")  # before the inputs, which can take long to read
     offer = choose_pool(job, engine, (pool.offer() for pool in pools))
@@ -96,15 +99,6 @@ def read_secrets(plan: Plan, client: StackClient) -> dict[str, str]:
         if len(os.environ[name]) < MIN_MASKED:
             client.listener.warn(f"The secret {name} is too short to be masked in logs.")
     return {name: os.environ[name] for name in plan.secret_names}
-
-
-def submitter() -> str:
-    if actor := os.environ.get("GPUYARD_USER") or os.environ.get("GITHUB_ACTOR"):
-        return actor
-    try:
-        return f"{getpass.getuser()}@{socket.gethostname()}"
-    except (KeyError, OSError):  # a container's user may have no name
-        return f"{os.getuid()}@{socket.gethostname()}"
 
 
 def _ended_run(client: StackClient, name: str) -> Selection:

@@ -1,5 +1,6 @@
 #!/bin/sh
 # The first process of a worker's container. $1 is the worker's control folder.
+# With `script` as $2 it runs the script on its input, in place of the job.
 #
 # A container ends with its first process. So when the worker is being stopped, this one stays until all the others
 # have gone: the shell of a command line dies at once, while the trainer below it may still be writing a checkpoint.
@@ -26,6 +27,8 @@ if [ -e "$1/image-has-user" ]; then
   done
 fi
 [ "$HOME" != "$1/home" ] || export PATH="$HOME/.local/bin:$PATH"
+
+[ "${2:-}" != script ] || exec /bin/sh -s
 
 stopping=
 trap 'stopping=1; kill -s TERM -- -1' TERM

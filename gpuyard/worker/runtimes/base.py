@@ -17,6 +17,12 @@ class Runtime(Protocol):
     def create(self, folders: Folders, image: str) -> tuple[list[str], Folders]:
         """The command that runs the worker and relays its output, and its folders as it will see them."""
 
+    def script_runner(self, folders: Folders, image: str) -> tuple[list[str], Folders]:
+        """Before `create`: a command that runs the shell script on its input, in the worker's image and folders.
+
+        It has no GPU, and is never more than the node's user. Also the folders as it will see them.
+        """
+
     def pids(self) -> list[int]:
         """Its live processes, as the node sees them."""
 

@@ -21,6 +21,9 @@ class HostRuntime:
     def create(self, folders: Folders, image: str) -> tuple[list[str], Folders]:
         return ["/bin/sh", f"{folders.control}/entry.sh", folders.control], folders
 
+    def script_runner(self, folders: Folders, image: str) -> tuple[list[str], Folders]:
+        return ["/bin/sh", "-s"], folders
+
     def pids(self) -> list[int]:
         return list(dict.fromkeys([*processes.descendants(os.getpid()), *processes.marked(self._id)]))
 

@@ -1,0 +1,7 @@
+"""`dev`."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

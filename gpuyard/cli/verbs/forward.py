@@ -1,0 +1,7 @@
+"""`forward`."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

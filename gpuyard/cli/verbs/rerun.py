@@ -1,0 +1,7 @@
+"""`rerun`."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

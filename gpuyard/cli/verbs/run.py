@@ -1,0 +1,7 @@
+"""`run`."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

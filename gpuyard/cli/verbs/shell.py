@@ -1,0 +1,7 @@
+"""`shell`."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

@@ -1,0 +1,15 @@
+"""Get a worker's image, by the means of its runtime."""
+
+from collections.abc import Callable
+
+from gpuyard.runs.journal import Ready
+from gpuyard.worker.preparation import Preparation
+
+
+def provide_image(preparation: Preparation, name: str, first_ranks: Callable[[], Ready]) -> Ready:
+    from gpuyard.worker.images.provide import Images
+
+    images = Images(
+        preparation.folder, preparation.assignment, preparation.secrets, preparation.recorder, preparation.doing
+    )
+    return images.provide(name, first_ranks)
