@@ -116,6 +116,10 @@ def make_plans(file: JobFile, engine: Engine, offer: Offer, submission: Submissi
         features=_features(job) + (["allowed_gpus"] if allowed_gpus else []),
         extra=engine_fields(file, engine, offer),
     )
+    if job.engine == "mpi":
+        plan = replace(plan, features=[*plan.features, "mpi"])
+    if image and offer.runtime == "apptainer":
+        plan = replace(plan, runtime=offer.runtime, features=[*plan.features, "apptainer"])
     if not job.sweep:
         return [plan]
     combinations = [dict(zip(job.sweep, values, strict=True)) for values in itertools.product(*job.sweep.values())]
@@ -180,6 +184,11 @@ def _image(
     if offer.runtime == "host":
         unused = f"The image {job.image}" if job.image else "The Dockerfile" if job.build else ""
         return None, None, [f"{unused} is not used, since pool {offer.pool} runs jobs on the host."] if unused else []
+    if job.build and offer.runtime == "apptainer":
+        raise Refused(
+            f"Pool {offer.pool} runs images with Apptainer, which cannot build a Dockerfile.",
+            next_step="Build the image elsewhere, push it to a registry, and name it in `image`.",
+        )
     if job.build and context:
         build = Build(PurePath(job.build).name, context)
         return build.tag, build, []

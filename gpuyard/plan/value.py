@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 # What this release's agents can do beyond the first release's. A field that an agent must act on adds a name here.
 FEATURES = frozenset(["allowed_gpus", "checkpoints", "dev", "keep", "metrics", "strict"])
+FEATURES |= {"apptainer", "mpi"}
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,7 @@ class Plan:
     strict: bool = False
     engine: str = "none"
     image: str | None = None  # None: on the host
+    runtime: str = "docker"  # what runs `image`: that, or apptainer
     build: Build | None = None
     login: Login | None = None
     root: bool = False

@@ -116,7 +116,7 @@ _TEXT_OR_LIST = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", 
 _Identifier = matching(r"[A-Za-z_][A-Za-z0-9_]*", "use letters, digits and `_`, and start with no digit")
 Variable = Annotated[str, _Identifier, AfterValidator(_not_reserved)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-EngineName = Literal["none", "tensorflow", "pytorch", "spark"]
+EngineName = Literal["none", "tensorflow", "pytorch", "spark", "mpi"]
 
 
 class Registry(Model):
@@ -149,7 +149,7 @@ class Job(Model):
     """How to sign in to a private registry."""
     root: bool = False
     """Run as root in the container, as `apt-get` needs. The results still belong to you."""
-    engine: Annotated[EngineName, choice("none", "tensorflow", "pytorch", "spark")] = "none"
+    engine: Annotated[EngineName, choice("none", "tensorflow", "pytorch", "spark", "mpi")] = "none"
     """The framework whose workers must find each other. With `spark`, the command runs once, on a Spark cluster."""
     pool: Text | None = None
     """Default: the stack's first pool that fits."""
