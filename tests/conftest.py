@@ -11,6 +11,7 @@ from gpuyard.share.disk import open_up
 from tests.support.docker import Dockerd, add_ordinary_user
 from tests.support.in_process import cli, here  # noqa: F401
 from tests.support.project import GUARD, Project
+from tests.support.slurm import Cluster, Site
 from tests.support.sshd import Lab, find_sshd
 
 runpy.run_path(str(GUARD / "sitecustomize.py"))
@@ -66,3 +67,19 @@ def dockerd():
 @pytest.fixture
 def ordinary_user(project, lab, dockerd):
     add_ordinary_user(project, lab, dockerd)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    cluster = Cluster()
+    yield cluster
+    cluster.stop()
+
+
+@pytest.fixture
+def site(cluster, project, lab):
+    """The project's default stack is the Slurm cluster, by SSH to its login node."""
+    site = Site(project, lab, cluster)
+    site.declare()
+    yield site
+    cluster.clear()
