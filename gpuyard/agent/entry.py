@@ -13,6 +13,10 @@ def main(role: str, path: Path) -> int:
         from gpuyard.agent.azure.pull_ahead import pull_ahead
 
         return pull_ahead(path)
+    if role == "slurm":
+        from gpuyard.agent.slurm.main import run_in_job
+
+        return run_in_job(path, sys.argv[3:], Path(sys.argv[0]))
     from gpuyard.worker.supervisor import supervise
 
     return supervise(path)

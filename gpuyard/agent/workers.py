@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -68,6 +68,10 @@ class NodeWorkers:
     def is_idle(self) -> bool:
         return not self.workers and not self._chores
 
+    @property
+    def has_chores(self) -> bool:
+        return any(thread.is_alive() for thread in self._chores.values())
+
     def hold(
         self, run: StoredRun, rank: int, inventory: Inventory, settings: Settings, secrets: dict[str, str]
     ) -> bool:
@@ -93,18 +97,26 @@ class NodeWorkers:
             earlier_s=sum(attempt.ran_s for attempt in run.step.attempts),
             image=run.settled if run.step.image or run.step.packages else None,
         )
+        self.start(key, assignment, secrets)
+        return True
+
+    def start(
+        self, key: WorkerKey, assignment: Assignment, secrets: dict[str, str], env: Mapping[str, str] | None = None
+    ) -> None:
+        """The assignment's locks become the supervisor's."""
         try:
-            self._start(self._folder(key), assignment, secrets)
+            self._start(self._folder(key), assignment, secrets, env)
         except OSError:
             remove_tree(self._folder(key).root)
             raise
         finally:
-            for lock in lease.locks:
+            for lock in assignment.locks:
                 os.close(lock)
         self.workers[key] = Worker(assignment.held, Status(Progress(*key), updated=time.monotonic()))
-        return True
 
-    def _start(self, folder: WorkerFolder, assignment: Assignment, secrets: dict[str, str]) -> None:
+    def _start(
+        self, folder: WorkerFolder, assignment: Assignment, secrets: dict[str, str], env: Mapping[str, str] | None
+    ) -> None:
         folder.root.mkdir(mode=0o700)
         folder.reserve.write_bytes(os.urandom(_RESERVE_BYTES))
         save(folder.orders, Orders())
@@ -117,6 +129,7 @@ class NodeWorkers:
                 stdin=subprocess.PIPE,
                 pass_fds=[alive, *assignment.locks],
                 start_new_session=True,
+                env=env,
             )
         finally:
             os.close(alive)

@@ -26,6 +26,7 @@ class GpuState:
     busy_percent: int
     run: str | None
     problem: str
+    is_taken: bool = False  # by a run, or by a job that is not gpuyard's
 
 
 @dataclass(frozen=True)
@@ -92,9 +93,9 @@ def _node_state(pool: str, machine: Machine, node: Node | None, runs: list[Store
 
     def gpu_state(gpu: Gpu) -> GpuState:
         problem = "" if gpu.index in holders else gpu.problem or agents_word.get(gpu.index, "")
-        return GpuState(
-            gpu.index, gpu.model, gpu.memory_bytes, gpu.used_bytes, gpu.busy_percent, holders.get(gpu.index), problem
-        )
+        use = gpu.memory_bytes, gpu.used_bytes, gpu.busy_percent
+        is_taken = gpu.index in holders or gpu.condition == "in_use"
+        return GpuState(gpu.index, gpu.model, *use, holders.get(gpu.index), problem, is_taken)
 
     leaving = "leaving" if beat and beat.state in ("leaving", "evicted") else ""
     return NodeState(

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import random
 import socket
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +41,18 @@ def take(home: Home, gpus: list[Gpu]) -> Lease | None:
                     return Lease(gpus, ports, [*locks, lock])
                 os.close(lock)
     return None
+
+
+def take_ports() -> Lease:
+    """Without the folder of locks, since Slurm may give each job a /tmp of its own. A socket's name is the lock."""
+    start = random.randrange(len(_PORTS))
+    for first in [*_PORTS[start:], *_PORTS[:start]]:
+        ports = list(range(first, first + PORTS_PER_WORKER))
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as lock:
+            lock.bind(f"\0gpuyard-port-{first}")
+            if all(map(_is_unused, ports)):
+                return Lease([], ports, [lock.detach()])
+    raise OSError(f"the node has no free ports from {_PORTS.start} to {_PORTS.stop}")
 
 
 def is_taken(home: Home, gpu: Gpu) -> bool:

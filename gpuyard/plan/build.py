@@ -73,6 +73,7 @@ def make_plans(file: JobFile, engine: Engine, offer: Offer, submission: Submissi
         notes.append(f"The budget has no effect, since pool {offer.pool} has no price.")
     default_stall_s = DEFAULT_STALL_S if job.workers > 1 else 0
     allowed_gpus = offer.allowed_gpus if shape.gpus else None
+    may_wait = bool(job.sweep) or offer.waits_are_long
     plan = Plan(
         id=f"{_slug(file.name)}-{submission.token}",
         name=file.name,
@@ -102,7 +103,7 @@ def make_plans(file: JobFile, engine: Engine, offer: Offer, submission: Submissi
         metrics=dict(job.metrics),
         retries=job.retries,
         timeout_s=job.timeout,
-        queue_timeout_s=0 if job.sweep and "queue_timeout" not in job.model_fields_set else job.queue_timeout,
+        queue_timeout_s=0 if may_wait and "queue_timeout" not in job.model_fields_set else job.queue_timeout,
         stall_timeout_s=default_stall_s if job.stall_timeout is None else job.stall_timeout,
         grace_s=job.grace,
         budget_usd=job.budget or 0,

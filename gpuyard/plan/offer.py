@@ -17,6 +17,7 @@ class Offer:
     allowed_gpus: list[str] | None = None  # the UUIDs of those in `per_node`, if the caller may not use all
     host_path: str = ""
     node_usd_per_hour: float = 0
+    waits_are_long: bool = False  # as on a shared cluster, where a day in the queue is no sign of a fault
 
     @property
     def has_gpus(self) -> bool:

@@ -1,6 +1,6 @@
 """What a provider does for one pool, and what only some pools can do."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
@@ -8,7 +8,7 @@ from gpuyard import __version__
 from gpuyard.agent import loader
 from gpuyard.agent.bundle import bundle
 from gpuyard.plan.offer import Offer
-from gpuyard.plan.value import Shape
+from gpuyard.plan.value import Plan, Shape
 from gpuyard.pools.heartbeats import Hardware
 from gpuyard.providers.agent_stamp import AgentStamp, own_stamp, read_stamp
 from gpuyard.providers.status import PoolStatus
@@ -120,6 +120,37 @@ class Priced(Protocol):
 
     def rate(self, pool: str, size: str, spot: bool) -> Rate:
         """For a page of the ledger, whose pool may since have left the stack."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a run stands with another scheduler."""
+
+    job: str
+    waits_for: str
+
+
+@runtime_checkable
+class Delegating(Protocol):
+    """A pool whose runs another scheduler places. It has no agents, and each worker has a heartbeat of its own.
+
+    Its `wake` asks that scheduler, at a pace that it keeps itself, and records the ends that no worker could.
+    """
+
+    def prepare(self, plan: Plan, secrets: dict[str, str], doing: Callable[[str], None]) -> None:
+        """Put on the share what the nodes could not fetch themselves. The plan's packs are there already."""
+
+    def check(self, plan: Plan) -> None:
+        """Raises Refused for a plan that could never start."""
+
+    def hand_over(self, plans: Sequence[Plan]) -> None:
+        """For runs that have just been queued. Raises Refused if the scheduler takes none of them."""
+
+    def standing(self, run: str) -> Standing:
+        """As of the last `wake`."""
+
+    def release(self, runs: Sequence[str]) -> None:
+        """Give up the jobs of runs that a client has ended."""
 
 
 @runtime_checkable

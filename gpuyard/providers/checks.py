@@ -33,7 +33,7 @@ def host_checks(node: str, facts: HostFacts, pool: OwnPool, gpus_matter: bool) -
         for disk in facts.docker.image_disks:
             yield _space(f"{node}: images", disk, "Free some space; `docker system df` shows what holds it.")
     for name, disk in facts.disks.items():
-        yield _disk(f"{node}: {name}", disk, runs_programs=name == "scratch")
+        yield disk_check(f"{node}: {name}", disk, runs_programs=name == "scratch")
 
 
 def sharing_check(shares: Mapping[str, Share]) -> Check:
@@ -69,7 +69,7 @@ def _gpus(name: str, hardware: Hardware, matter: bool) -> Check:
     return Check(name, "warning" if left_out else "ok", "; ".join([models or "none", *left_out]), " ".join(steps))
 
 
-def _disk(name: str, disk: Disk, runs_programs: bool) -> Check:
+def disk_check(name: str, disk: Disk, runs_programs: bool) -> Check:
     if not disk.is_writable:
         return Check(name, "failed", f"{disk.path} is not writable.", "Give the user access, or name another folder.")
     if runs_programs and disk.is_noexec:

@@ -21,6 +21,10 @@ def open_pools(target: Target, warn: Warn) -> dict[str, PoolClient]:
         from gpuyard.providers.ssh import SshPoolClient
 
         return {name: SshPoolClient(target, name, pool, stack.ssh, warn) for name, pool in stack.pools.items()}
+    if stack.provider == "slurm":
+        from gpuyard.providers.slurm.pool import SlurmPoolClient
+
+        return {name: SlurmPoolClient(target, name, pool, stack.ssh, warn) for name, pool in stack.pools.items()}
     if stack.provider == "azure":
         from gpuyard.providers.azure.pool import AzurePoolClient
 

@@ -17,6 +17,7 @@ from gpuyard.pools.heartbeats import Hardware
 from gpuyard.pools.settings import Settings, publish_settings
 from gpuyard.providers.base import Check, Machine, Warn, publish_agent
 from gpuyard.providers.checks import host_checks, sharing_check
+from gpuyard.providers.key_files import existing_file
 from gpuyard.providers.stranded import warn_of_stranded
 from gpuyard.remote.connection import Connection
 from gpuyard.remote.dialer import Dialer
@@ -165,12 +166,3 @@ class SshPoolClient:
                 self._failures[node] = error, time.monotonic()
         self._share.prefer([self._links[node] for node in answers])
         return answers
-
-
-def existing_file(root: Path, key: str, typed: str | None) -> str | None:
-    if typed is None:
-        return None
-    path = root / Path(typed).expanduser()
-    if not path.is_file():
-        raise Refused(f"The stack's `ssh.{key}` is {path}, which is not a file.")
-    return str(path)

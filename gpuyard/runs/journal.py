@@ -28,6 +28,7 @@ class Outcome:
     evidence: list[str] = field(default_factory=list)
     hint: str = ""
     is_eviction: bool = False  # the cloud has given notice, so there is time for a last checkpoint
+    interruption: str = ""  # what Slurm did to the run's job, such as `preemption`, `time_limit`, `memory` or `cancel`
     extra: dict[str, Any] = field(default_factory=dict, compare=False)  # a later release's fields, here and below
 
 
@@ -45,7 +46,7 @@ class Attempt:
     outputs: int = 0  # likewise, the names in its output folder
     kept: list[int] = field(default_factory=list)  # likewise by rank, the names in its folder of kept files
     warnings: list[str] = field(default_factory=list)
-    counts: bool = True  # toward its limit on retries; a share's outage does not
+    counts: bool = True  # toward its limit on retries; a share's outage does not, nor an interruption that lost little
     extra: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
@@ -61,6 +62,8 @@ class Step:
     image: str = ""  # the image's id, once an attempt has found it; later attempts use the same
     image_source: str = ""
     packages: dict[str, str] = field(default_factory=dict)  # likewise, the versions that it installed
+    slurm_job: str = ""  # the job that had it last
+    slurm_restarts: int = 0  # how often Slurm had restarted that job by then
     voids: bool = False  # it repeats the last whole step, to void one that was claimed and never written
     placed_at: float = 0  # times of day are the writer's: for showing, never for deciding
     at: float = 0

@@ -81,6 +81,7 @@ class RunState:
     packages: dict[str, str] = field(default_factory=dict)
     reruns: str | None = None
     project: str | None = None
+    slurm_job: str | None = None
 
     @property
     def has_ended(self) -> bool:
@@ -137,6 +138,7 @@ def describe(run: StoredRun, nodes: Mapping[str, NodeNews], waits_for: str = "")
         packages=run.settled.packages,
         reruns=plan.reruns,
         project=plan.origin.project,
+        slurm_job=step.slurm_job or None,
     )
 
 

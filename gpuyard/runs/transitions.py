@@ -11,6 +11,7 @@ from gpuyard.runs.verdict import judge, outcome_of, warnings_of, was_only_an_out
 UNWRITTEN_STEP_S = 20.0  # a step that stays claimed but unwritten for this long is passed over
 MAX_LOST_NODES = 10
 MAX_OUTAGES = 25  # they cost no retry, but a job that chokes the share itself must end some time
+MAX_FRUITLESS_LIMITS = 3  # attempts that reach a job's time limit without a checkpoint, and so would for ever
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,41 @@ def without_nodes(run: StoredRun, message: str, evidence: list[str], hint: str, 
     return replace(run.step, phase="ended", outcome=Outcome("capacity", message, evidence=evidence, hint=hint))
 
 
-def close_attempt(run: StoredRun, lost_progress: Mapping[int, Progress]) -> Step:
+def told_to_stop(run: StoredRun, cause: Outcome) -> Step | None:
+    """For a run whose scheduler wants its nodes back."""
+    return replace(run.step, phase="stopping", outcome=cause) if run.step.phase == "placed" else None
+
+
+def taken_away(
+    run: StoredRun, cause: Outcome | None, lost_progress: Mapping[int, Progress], has_checkpointed: bool
+) -> Step:
+    """The step of a run whose workers are all gone, with what its scheduler has done to it, if anything.
+
+    What the workers say of themselves stands, unless they know only that they were lost or killed.
+    """
+    step = run.step
+    if run.is_placed:
+        own = judge(run, run.step.metrics) if run.all_held else None
+        is_explained = own and own.reason != "node_lost" and not (own.reason == "exit" and _is_of_memory(cause))
+        if cause and not is_explained:
+            told = replace(cause, rank=own.rank, exit_code=own.exit_code) if own and _is_of_memory(cause) else cause
+            run = replace(run, step=replace(run.step, outcome=told))
+        step = close_attempt(run, lost_progress, has_checkpointed)
+    if step.phase != "queued":
+        return step
+    if run.cancel:
+        return replace(step, phase="ended", outcome=run.cancel.outcome)
+    may_retry = len(step.attempts) > len(run.step.attempts)
+    if cause and cause.reason != "node_lost" and (cause.reason == "cancelled" or not may_retry):
+        return replace(step, phase="ended", outcome=cause)
+    return step
+
+
+def _is_of_memory(cause: Outcome | None) -> bool:
+    return cause is not None and cause.interruption == "memory"
+
+
+def close_attempt(run: StoredRun, lost_progress: Mapping[int, Progress], has_checkpointed: bool = False) -> Step:
     """Called when every worker has an exit record or is on a lost node."""
     queued = replace(run.step, phase="queued", nodes=[], outcome=None)
     if not run.all_held and not any(record.began for record in run.exits.values()):
@@ -66,6 +101,7 @@ def close_attempt(run: StoredRun, lost_progress: Mapping[int, Progress]) -> Step
     first = run.exits.get(0) or lost_progress.get(0)
     metrics = run.step.metrics | (first.metrics if first else {})
     outcome = judge(run, metrics)
+    is_free = has_checkpointed if outcome.interruption else was_only_an_outage(run)
     attempt = Attempt(
         run.step.placement,
         run.step.nodes,
@@ -76,7 +112,7 @@ def close_attempt(run: StoredRun, lost_progress: Mapping[int, Progress]) -> Step
         outputs=max((record.outputs for record in run.exits.values()), default=0),
         kept=[run.exits[rank].kept if rank in run.exits else 0 for rank in range(len(run.step.nodes))],
         warnings=warnings_of(run),
-        counts=not (outcome.reason == "node_lost" and was_only_an_outage(run)),
+        counts=not (outcome.reason == "node_lost" and is_free),
     )
     ready = run.settled
     queued = replace(
@@ -87,6 +123,11 @@ def close_attempt(run: StoredRun, lost_progress: Mapping[int, Progress]) -> Step
         image_source=ready.image_source,
         packages=ready.packages,
     )
+    fruitless = sum(one.counts and one.outcome.interruption == "time_limit" for one in queued.attempts)
+    if outcome.interruption == "time_limit" and fruitless >= MAX_FRUITLESS_LIMITS:
+        message = f"{outcome.message} It has done so {fruitless} times without writing a checkpoint."
+        hint = "Save to $GPUYARD_CHECKPOINTS or to a folder in `checkpoints`, or use a partition with a longer limit."
+        return replace(queued, phase="ended", outcome=Outcome("timeout", message, hint=hint))
     return queued if _may_retry(run, queued.attempts) else replace(queued, phase="ended", outcome=outcome)
 
 
@@ -97,7 +138,8 @@ def _may_retry(run: StoredRun, attempts: list[Attempt]) -> bool:
     failures = ("exit", "setup", "stalled")
     reason = attempts[-1].outcome.reason
     if reason == "node_lost":
-        return tally("node_lost") <= MAX_LOST_NODES and sum(not one.counts for one in attempts) <= MAX_OUTAGES
+        outages = sum(not (one.counts or one.outcome.interruption) for one in attempts)
+        return tally("node_lost") <= MAX_LOST_NODES and outages <= MAX_OUTAGES
     return reason in failures and tally(*failures) <= run.plan.retries
 
 

@@ -45,6 +45,8 @@ def _first_cause(run: StoredRun) -> Outcome:
         return explain_stall(stop, run.step.nodes, run.backtraces)
     if limited := _ranks(run, "timeout", "budget"):
         return outcome_of(run, limited[0])
+    if stop and stop.interruption:
+        return stop
 
     # A worker that loses a peer fails too, often long before a lost node is noticed, so a loss comes first.
     for rank, node in run.unfinished.items():

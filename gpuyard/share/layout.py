@@ -211,6 +211,13 @@ class PoolPaths:
     def reserve(self, node: str) -> str:
         return f"{self.reserves}/{node}"
 
+    @property
+    def slurm(self) -> str:
+        return f"pools/{self.pool}/slurm"
+
+    def slurm_log(self, job_name: str, index: str) -> str:
+        return f"{self.slurm}/{job_name}.{index}.log"
+
 
 @dataclass(frozen=True)
 class RunPaths:
@@ -239,6 +246,20 @@ class RunPaths:
 
     def record(self, name: str) -> str:
         return f"{self.records}/{name}"
+
+    @property
+    def slurm(self) -> str:
+        return f"{self.folder}/slurm"
+
+    def turn(self, number: int) -> str:
+        """Whoever makes this folder gives the run to Slurm, for the first time or again."""
+        return f"{self.slurm}/{number}"
+
+    def handover(self, turn: int) -> str:
+        return f"{self.turn(turn)}.json"
+
+    def slurm_job(self, turn: int) -> str:
+        return f"{self.turn(turn)}.job.json"
 
     @property
     def attempts(self) -> str:

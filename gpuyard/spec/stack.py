@@ -14,11 +14,12 @@ from gpuyard.spec.ssh import SshStack
 
 if TYPE_CHECKING:
     from gpuyard.spec.azure import AzureStack
+    from gpuyard.spec.slurm import SlurmStack
 
-Stack: TypeAlias = Union[LocalStack, SshStack, "AzureStack"]
+Stack: TypeAlias = Union[LocalStack, SshStack, "SlurmStack", "AzureStack"]
 
 NAMESPACE = "gpuyard"
-PROVIDERS = ("local", "ssh", "azure")
+PROVIDERS = ("local", "ssh", "slurm", "azure")
 _TOP_KEYS = ("config", "version", "encryptionsalt", "encryptedkey", "secretsprovider", "environment")
 
 
@@ -27,6 +28,10 @@ def stack_model(provider: str) -> type[Stack]:
         from gpuyard.spec.azure import AzureStack  # its many models would slow every other provider's start
 
         return AzureStack
+    if provider == "slurm":
+        from gpuyard.spec.slurm import SlurmStack
+
+        return SlurmStack
     models: dict[str, type[Stack]] = {"local": LocalStack, "ssh": SshStack}
     return models[provider]
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from gpuyard.node.home import NodeConfig
+from gpuyard.node.home import Home, NodeConfig
 from gpuyard.plan.seat import Peer
 from gpuyard.plan.value import Plan
 from gpuyard.plan.worker import Folders
@@ -45,6 +45,12 @@ class Assignment:
     has_peers: bool = False  # other nodes could take the run over
     earlier_s: float = 0  # how long earlier attempts ran
     image: Ready | None = None  # the image and packages of earlier attempts
+    task_home: str = ""  # under Slurm, the folder of the task that stands in for the node's agent
+
+    @property
+    def agent_home(self) -> Home:
+        """Where its agent renews the fence, listens, and notes the GPUs' use."""
+        return Home(Path(self.task_home or self.config.home))
 
 
 @dataclass(frozen=True)

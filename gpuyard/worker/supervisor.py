@@ -17,7 +17,6 @@ from typing import Literal, NoReturn
 
 from gpuyard.engines.registry import ENGINES
 from gpuyard.errors import GpuyardError
-from gpuyard.node.home import Home
 from gpuyard.node.local_files import Bell, forbids_programs, load, ring, save
 from gpuyard.plan.seat import Seat
 from gpuyard.plan.worker import Folders
@@ -39,6 +38,8 @@ from gpuyard.worker.saving.saver import FileSaver
 from gpuyard.worker.watchers import gpus_in_use, watch_checkpoints, watch_disk, watch_gpus
 
 _TICK_S = 0.1
+_SHUTDOWN = Exit("node_lost", "was stopped: its node is shutting down.")
+_BY_SLURM = Exit("node_lost", "was stopped by Slurm.")  # which sends TERM to all of a job's processes at once
 
 
 def supervise(path: Path) -> NoReturn:
@@ -55,7 +56,7 @@ class Supervisor:
         self._folder = folder
         self._assignment = assignment
         self._secrets = secrets
-        self._home = Home(Path(assignment.config.home))
+        self._home = assignment.agent_home
         self._bell = Bell(folder.bell)
         self._recorder = Recorder(folder, assignment, secrets.values())
         self._runtime = runtime_for(assignment)
@@ -78,9 +79,7 @@ class Supervisor:
 
     def run(self) -> None:
         processes.adopt_orphans()
-        signal.signal(
-            signal.SIGTERM, lambda *_: self._fail(Exit("node_lost", "was stopped: its node is shutting down."))
-        )
+        signal.signal(signal.SIGTERM, lambda *_: self._fail(_BY_SLURM if self._assignment.task_home else _SHUTDOWN))
         self._in_background(self._recorder.keep_copying)
         self._in_background(lambda: share_watch.watch_share(self._share))
         record = self._get_ready() or self._run_job()
@@ -110,6 +109,9 @@ class Supervisor:
             self._note("checking that it can reach its peers")
             if trouble := reach.first_unreachable(self._orders.peers, plan.id.encode()):
                 raise SetupFailure(trouble)
+        meet, launcher = ENGINES[plan.engine].meet, folder.control / "launcher"
+        if serve := meet(folder.key.rank, self._orders.peers, launcher, lambda text: self._warnings.append(text)):
+            self._in_background(serve)
         preparation = Preparation(folder, assignment, self._secrets, self._recorder, self._note)
         folders, ready = provide(preparation, self._runtime, self._first_ranks_image, self._creating)
         self._note("starting")
@@ -147,6 +149,8 @@ class Supervisor:
         stop = self._wait_until(lambda: job.status is not None, "running")
         if not stop:
             job.drain(timeout_s=0.05)  # its last words may show that a failure was only a broken pipe
+        if self._failure is _BY_SLURM:  # its shell may have died while its trainer saves, or it has saved and exited 0
+            stop = _BY_SLURM
         failures = read_failures(self._folder, self._assignment.plan)  # before a stop makes more lines fail
         self._warnings += warnings_of(failures)
         if stop:
@@ -211,8 +215,10 @@ class Supervisor:
     def _stop(self, job: JobProcess, why: Exit) -> None:
         """TERM, and time for all its processes to end. What is left after that is killed by `_finish`."""
         grace_s = self._assignment.plan.grace_s
-        if self._orders.stop == "with_checkpoint" or why.reason == "budget":
+        if self._orders.stop == "with_checkpoint" or why.reason == "budget" or why is _BY_SLURM:
             grace_s = max(grace_s, limits.CHECKPOINT_GRACE_S)
+        with contextlib.suppress(OSError):  # a launcher tells by this that the whole worker is being stopped
+            (self._folder.control / "stopping").touch()
         stopper = Stopper(self._runtime, grace_s, ENGINES[self._assignment.plan.engine].stops_all_at_once)
         deadline = time.monotonic() + grace_s
         while (now := time.monotonic()) < deadline:
@@ -221,7 +227,8 @@ class Supervisor:
             alive = self._runtime.pids()
             if job.status is not None and not alive:
                 return
-            stopper.advance(alive)
+            if self._failure is not _BY_SLURM:
+                stopper.advance(alive)
             self._bell.wait(_TICK_S)
             self._look("stopping")
 

@@ -41,5 +41,5 @@ def watch_gpus(assignment: Assignment, recorder: Recorder) -> None:
 
 def gpus_in_use(assignment: Assignment) -> list[Gpu]:
     """The worker's real GPUs, as the agent last saw them."""
-    hardware = load(Hardware, Home(Path(assignment.config.home)).hardware) or Hardware()
+    hardware = load(Hardware, assignment.agent_home.hardware) or Hardware()
     return [gpu for gpu in hardware.gpus if gpu.uuid in assignment.gpu_uuids]

@@ -16,6 +16,7 @@ from gpuyard.node.home import Home, NodeConfig
 from gpuyard.node.local_files import ring
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
+from gpuyard.share.fresh import FreshShare
 from gpuyard.share.mounted import MountedShare, ShareAway
 from gpuyard.share.protocol import FileEnd, Span, Upload
 from gpuyard.share.records import to_data
@@ -67,6 +68,25 @@ class _Server:
         if not root.is_dir():
             raise HostError(f"the share {share} does not exist.", next_step="Mount it there, or correct the pool.")
         yield False
+
+    def attach_on_cluster(self, share: str, is_in_use: bool) -> Iterator[Any]:
+        """As `attach`, for a path that may name variables, so that one stack file serves several users."""
+        path = os.path.expandvars(share)
+        if "$" in path or not path.startswith(("/", "~")):
+            raise HostError(
+                f"the share {share} names a variable that is not set there, or is no path.",
+                next_step="Set it in the pool's `prelude`, or correct the pool's `share`.",
+            )
+        (is_known,) = self.attach(path, not is_in_use, is_in_use)
+        if is_known:
+            self._share = FreshShare(self._share.root, layout.AGENTS)
+        yield is_known
+
+    def slurm(self, name: str, pool: str, *arguments: Any) -> Iterator[Any]:
+        from gpuyard.agent.slurm.login import LoginNode
+
+        self._share = FreshShare(self._share.root, layout.AGENTS) if name == "hand_over" else self._share
+        yield from getattr(LoginNode(self._share, pool), name)(*arguments)
 
     def names(self, folder: str) -> Iterator[Any]:
         yield self._share.names(folder)

@@ -23,7 +23,7 @@ def show_nodes(output: Output, nodes: Sequence[NodeState]) -> None:
 
 def _row(node: NodeState) -> list[str]:
     models = ", ".join(f"{number} {model}" for model, number in Counter(gpu.model for gpu in node.gpus).items())
-    free = sum(not gpu.run and not gpu.problem for gpu in node.gpus)
+    free = sum(not gpu.is_taken and not gpu.problem for gpu in node.gpus)
     pool = f"{node.pool} (simulated)" if node.simulated and "simulated" not in models else node.pool
     facts = [models or "none", str(free), f"{node.cpus:g}", wording.size(node.memory_bytes)] if node.cpus else [""] * 4
     return [node.name, pool, node.state, *facts, " ".join(node.runs)]

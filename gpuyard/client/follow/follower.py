@@ -15,6 +15,7 @@ from gpuyard.client.states import PoolView, retire
 from gpuyard.errors import HostError
 from gpuyard.pools.active import RunWatch
 from gpuyard.pools.settings import Settings, read_settings
+from gpuyard.providers.base import Delegating
 from gpuyard.runs.journal import StoredRun
 from gpuyard.runs.state import RunState
 from gpuyard.runs.transitions import Watched, next_step
@@ -23,6 +24,7 @@ TEND_S = 10.0
 _VIEW_S = 1.0
 _SLOWEST_S = 60.0  # however many calls it takes, nothing is seen to less often
 _DEFER_S = 3.0  # agents know more, so a step is left to them for this long
+_DEFER_TO_JOB_S = 30.0  # another scheduler's job may first have to ask that scheduler what has happened
 
 
 class Follower:
@@ -115,12 +117,16 @@ class Follower:
             self._pace.note_news()
         self._has_tended = True
 
+    def _defer_s(self, run: StoredRun) -> float:
+        return _DEFER_TO_JOB_S if run.is_placed and isinstance(self._pool, Delegating) else _DEFER_S
+
     def _step_in(self, looked: Sequence[Watched]) -> None:
         """Take steps that are overdue, as when every node has gone and nobody else is left to take them."""
         now = time.monotonic()
-        steps = {run: step for run, one in self._runs.last.items() if (step := next_step(one, self._view.nodes))}
+        nodes_of = self._view.nodes_of
+        steps = {run: step for run, one in self._runs.last.items() if (step := next_step(one, nodes_of(one.run)))}
         self._due = {run: self._due.get(run, now) for run in steps}
-        for run in (one.run for one in looked if now - self._due.get(one.run.id, now) >= _DEFER_S):
+        for run in (one.run for one in looked if now - self._due.get(one.run.id, now) >= self._defer_s(one.run)):
             del self._due[run.id]
             if run.unfinished and not (read_settings(self._pool.share, self._pool.name) or Settings()).has_peers:
                 continue  # a lone host never fences its workers, so its agent's silence says nothing about them

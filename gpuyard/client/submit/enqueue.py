@@ -13,7 +13,7 @@ from gpuyard.client.submit.upgrade import await_upgrade
 from gpuyard.errors import Refused
 from gpuyard.plan import fit
 from gpuyard.plan.value import Plan
-from gpuyard.providers.base import Growable, PoolClient
+from gpuyard.providers.base import Delegating, Growable, PoolClient
 from gpuyard.share import layout
 from gpuyard.share.protocol import Share, Upload
 
@@ -26,6 +26,9 @@ def submit(client: StackClient, prepared: Prepared) -> tuple[Selection, bool]:
     if plan.key and (earlier := keys.submitted_with(client, pool, plan.key)):
         return earlier, False
     listener.phase("Deploying")
+    delegating = pool if isinstance(pool, Delegating) else None
+    if delegating:
+        delegating.check(plan)
     pool.deploy()
     _check_fit(pool, plan)
     _check_share_inputs(pool.share, plan)
@@ -33,7 +36,9 @@ def submit(client: StackClient, prepared: Prepared) -> tuple[Selection, bool]:
     packs, upgraded = list(map(layout.pack, prepared.packs)), layout.PoolPaths(pool.name).upgraded
     lacking = pool.share.missing([*packs, upgraded])
     _upload(pool.share, prepared, lacking, listener)
-    if upgraded in lacking:
+    if delegating:
+        delegating.prepare(plan, secrets, listener.phase)
+    elif upgraded in lacking:
         await_upgrade(pool, listener)
 
     stored: set[str] = set()

@@ -13,8 +13,9 @@ from gpuyard.client.packs import pack_list
 from gpuyard.client.stack import Selection, read_plans
 from gpuyard.client.submit.interrupts import InterruptedLate, held_interrupt
 from gpuyard.client.submit.keys import record_key
-from gpuyard.errors import GpuyardError, HostError, Unreachable
+from gpuyard.errors import GpuyardError, HostError, Refused, Unreachable
 from gpuyard.pools import gates
+from gpuyard.providers.base import Delegating
 from gpuyard.share import layout
 from gpuyard.share.layout import Ticket
 from gpuyard.share.parallel import in_parallel
@@ -64,6 +65,7 @@ class Queueing:
                     with contextlib.suppress(GpuyardError, OSError):
                         self._withdraw()
                 raise
+            self._hand_over()
         if pressed.is_set():
             raise InterruptedLate(self._selection, is_certain=True)
 
@@ -90,6 +92,25 @@ class Queueing:
             self._open_gate(self._gate)
         if self._key:
             record_key(self._selection, self._key)
+
+    def _hand_over(self) -> None:
+        """Runs that are queued and not handed over are submitted by the next client that looks at the pool."""
+        if not isinstance(self._pool, Delegating) or not self._plans:
+            return
+        try:
+            self._pool.hand_over(list(self._plans.values()))
+        except KeyboardInterrupt:
+            raise InterruptedLate(self._selection, is_certain=False) from None
+        except Refused:
+            self._gate = None  # which is gone
+            self._withdraw()
+            raise
+        except HostError as error:
+            raise HostError(
+                f"{self._selection.id} is queued, but the cluster may not have it yet. {error.message}",
+                evidence=error.evidence,
+                next_step=f"Do not submit it again: `gpuyard wait {self._selection.id}` sees that it runs once.",
+            ) from error
 
     def _write_runs(self, tickets: Sequence[Ticket]) -> None:
         if self._secrets:

@@ -1,0 +1,271 @@
+"""A job's batch process. It starts a task for each worker, takes the run's steps, and hands the job back to Slurm's queue
+when the run must go on elsewhere."""
+
+import contextlib
+import logging
+import math
+import os
+import queue
+import signal
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from gpuyard.agent.actions import take_step
+from gpuyard.agent.slurm import allocation, closing, commands, endings, handover
+from gpuyard.agent.slurm.launch import Launch
+from gpuyard.agent.slurm.login import RESERVE
+from gpuyard.agent.slurm.settle import cancel_jobs
+from gpuyard.agent.slurm.task import OUTAGE_S
+from gpuyard.agent.upkeep import Upkeep
+from gpuyard.errors import GpuyardError, HostError
+from gpuyard.node.home import NodeConfig
+from gpuyard.pools.active import RunWatch, sweep_cancellers
+from gpuyard.pools.heartbeats import Node, NodeWatch
+from gpuyard.pools.worker_beats import WorkerBeats
+from gpuyard.runs.journal import Outcome, Step, StoredRun
+from gpuyard.runs.liveness import LOST_S
+from gpuyard.runs.transitions import Watched, next_step, placed_on, told_to_stop, worker_progress
+from gpuyard.share import layout
+from gpuyard.share.fresh import FreshShare
+from gpuyard.share.protocol import CACHED_S
+from gpuyard.worker.limits import CHECKPOINT_GRACE_S
+
+log = logging.getLogger("gpuyard.agent")
+
+_FIRST_QUESTION_S = 5.0  # a job that is over by then never asks Slurm anything
+_SAVING_S = 60.0  # for a worker to save its files after its grace, before the time limit
+_LAUNCHES = 3  # a run that has work to lose goes back into the queue this often if its tasks do not start
+
+
+class _Superseded(Exception):
+    """The run has been removed, or has been given to another job."""
+
+
+class JobHead:
+    def __init__(self, root: Path, name: str, run_id: str, bundle: Path) -> None:
+        self._share = FreshShare(root, layout.AGENTS)
+        self._run_id, self._name, self._bundle = run_id, name, bundle
+        self._job, self._restarts = allocation.job_id(os.environ), allocation.restarts(os.environ)
+        self._turn = handover.last_turn(self._share, run_id)
+        self._pool = self._turn.handover.batch.pool if self._turn.handover else ""
+        self._watch = RunWatch(self._share, run_id, time.monotonic)
+        self._beats = WorkerBeats(self._share, self._pool, time.monotonic)
+        self._complain = Upkeep(NodeConfig(str(root), self._pool, RESERVE, os.devnull), "").complain
+        self._news = queue.SimpleQueue[None]()  # which, unlike an Event, a signal's handler may use
+        self._began = self._changed_at = time.monotonic()
+        self._ask_time_at = self._began + _FIRST_QUESTION_S
+        self._is_told_to_end = self._is_requeued = False
+        self._cause: Outcome | None = None  # why the job itself is ending
+
+    def run(self) -> int:
+        """Its exit status, which tells Slurm's users whether the run failed."""
+        signal.signal(signal.SIGTERM, self._hear_term)
+        try:
+            self._check_turn()
+            run = self._take_over()
+            while not run.has_ended and self._attempt():
+                self._check_turn()
+                run = self._look().run
+            run = self._look().run
+        except _Superseded:
+            return 0
+        except OSError as error:
+            log.warning("%s", error)
+            self._requeue()
+            return 1
+        if not run.has_ended:
+            self._requeue()
+            return 0
+        closing.retire(self._share, run, self._turn)
+        if self._is_requeued:
+            cancel_jobs([self._job])
+        return int(not run.step.outcome or run.step.outcome.reason not in ("succeeded", "cancelled"))
+
+    def _take_over(self) -> StoredRun:
+        """Slurm gives up a node while its processes still run. So nothing starts until the earlier workers are gone."""
+        watch = NodeWatch(self._share, self._pool, time.monotonic)
+        watched = self._look()
+        if not watched.run.is_placed and not watched.run.has_ended:
+            self._take(
+                watched.run, next_step(replace(watched, waited_s=closing.waited_s(self._share, watched.run)), {})
+            )
+        while (run := (watched := self._look()).run).step.placement and not run.has_ended:
+            beats = closing.heartbeats(run)
+            names = [Path(path).stem for path in set(beats).difference(self._share.missing(beats))]
+            watch.look(only=names)
+            earlier = run.step.slurm_job
+            cause = endings.interruption(earlier, None, self._log(), 0) or endings.requeued(earlier)
+            if run.claimed > run.step.number:
+                self._take(run, next_step(watched, {}))
+            elif any(watch.nodes[name].silent_s < LOST_S for name in names):
+                self._take(run, told_to_stop(run, cause))
+            elif run.is_placed:
+                self._take(run, closing.step_after(self._share, run, cause, {}))
+            else:
+                self._share.remove(beats)
+                break
+            self._wait()
+        return run
+
+    def _attempt(self) -> bool:
+        """True if another may follow on these nodes."""
+        run = self._take_over()
+        if run.has_ended or self._cause:
+            return False
+        log.info(endings.ATTEMPT_MARK)
+        arguments = [str(self._bundle), "slurm", str(self._share.root), "task", run.id, str(run.claimed)]
+        launch = Launch(arguments, run.plan.shape.workers, lambda: self._news.put(None))
+        try:
+            if not self._place(launch):
+                return False
+            is_whole = self._follow(launch)
+            is_over = launch.wait()
+        finally:
+            launch.end()
+        return is_whole and is_over and not self._cause
+
+    def _place(self, launch: Launch) -> bool:
+        while (run := (watched := self._look()).run).step.phase == "queued":
+            if (step := next_step(replace(watched, waited_s=0), {})) or run.claimed > run.step.number:
+                self._take(run, step)
+            elif self._cause or launch.has_failed:
+                cause = self._cause or self._ask_why() or endings.bad_launch(self._job, self._log())
+                may_pass = cause.interruption == "launch" and 0 < len(run.step.attempts) > self._restarts - _LAUNCHES
+                if cause.reason == "node_lost" or may_pass:
+                    return False
+                self._take(run, replace(closing.step_after(self._share, run, cause, {}), slurm_job=self._job))
+            elif nodes := launch.nodes:
+                if self._take(run, replace(placed_on(run, nodes), slurm_job=self._job, slurm_restarts=self._restarts)):
+                    return True
+            self._wait()
+        return False
+
+    def _follow(self, launch: Launch) -> bool:
+        """Until the attempt is closed. True if all its workers could say how they ended."""
+        placement = self._watch.reader.known().step.placement
+        while (run := (watched := self._look()).run).is_placed and run.step.placement == placement:
+            try:
+                nodes = self._beats.look([run])[run.id]
+            except OSError as error:
+                self._complain(error)
+                nodes = {}
+            self._mind_the_time(run)
+            step = next_step(watched, nodes)
+            if run.claimed > run.step.number:
+                self._take(run, step)
+            elif (step and step.phase in ("queued", "ended")) or launch.ended_s > CACHED_S:
+                if self._take(run, self._closing_step(run, nodes, launch)):
+                    return not run.unfinished
+            else:
+                self._take(run, (told_to_stop(run, self._cause) if self._cause else None) or step)
+            self._wait()
+        return False
+
+    def _closing_step(self, run: StoredRun, nodes: dict[str, Node], launch: Launch) -> Step:
+        endings_seen, cause = {record.reason for record in run.exits.values()}, self._cause
+        if not cause and not run.cancel and (run.unfinished or endings_seen != {"succeeded"}):
+            launch.wait()
+            if run.unfinished or endings_seen & {"node_lost", "declined"}:
+                cause = self._ask_why()
+            else:
+                cause = endings.interruption(self._job, None, self._log(), self._restarts)
+            if cause and cause.interruption != "memory":
+                self._cause = cause
+        step = closing.step_after(self._share, run, cause, worker_progress(run, nodes))
+        if step.phase == "queued" and step.attempts == run.step.attempts and not cause:
+            return closing.step_after(self._share, run, endings.bad_launch(self._job, self._log()), {})
+        return step
+
+    def _mind_the_time(self, run: StoredRun) -> None:
+        """Stop in good time, since Slurm's own warning is up to a minute off. It asks again first: limits can change."""
+        now = time.monotonic()
+        if self._cause or now < self._ask_time_at:
+            return
+        if not (job := commands.job_with(self._job)):
+            self._ask_time_at = now + commands.DEADLINE_S
+            return
+        left_s = math.inf if job.left_s is None else job.left_s
+        margin_s = min(max(run.plan.grace_s, CHECKPOINT_GRACE_S) + _SAVING_S, (now - self._began + left_s) / 3)
+        if left_s <= margin_s + 1:
+            self._cause = endings.time_limit(self._job)
+        self._ask_time_at = now + left_s - margin_s
+
+    def _hear_term(self, *_: object) -> None:
+        self._is_told_to_end = True
+        self._news.put(None)
+
+    def _heed_term(self) -> None:
+        """KILL follows within seconds, so a job that must come back is requeued before its workers have stopped."""
+        self._is_told_to_end = False
+        job = commands.job_with(self._job)
+        found = endings.interruption(self._job, job, self._log(), self._restarts)
+        if not found and job and job.state == "RUNNING":  # as when its node shuts down
+            self._cause = self._cause or endings.requeued(self._job)
+            return
+        self._cause = found or endings.end_of(self._job, job, self._log())
+        if job and job.restarts > self._restarts:
+            self._is_requeued = True
+            log.info(endings.REQUEUE_MARK)
+        elif self._cause.reason == "node_lost" and not (self._watch.last and self._watch.last.cancel):
+            self._requeue()
+
+    def _ask_why(self) -> Outcome | None:
+        return endings.interruption(self._job, commands.job_with(self._job), self._log(), self._restarts)
+
+    def _requeue(self) -> None:
+        """Where a site forbids that, a new job takes this one's place. If that fails too, the next client sees to it."""
+        if self._is_requeued or not self._turn.handover:
+            return
+        self._is_requeued = True
+        try:
+            commands.ask("scontrol", "requeue", self._job)
+            log.info(endings.REQUEUE_MARK)
+        except HostError as refusal:
+            log.warning("%s", refusal)
+            if not ((job := commands.job_with(self._job)) and job.restarts > self._restarts):
+                with contextlib.suppress(GpuyardError, OSError):
+                    handover.submit(self._share, self._turn.handover.batch, {self._run_id: self._turn.number})
+                    handover.file_log(self._share, self._run_id, self._turn)
+
+    def _check_turn(self) -> None:
+        last = handover.last_turn(self._share, self._run_id)
+        if not last.handover or last.handover.name != self._name:
+            raise _Superseded
+
+    def _look(self) -> Watched:
+        """It waits out an outage of the share. The workers fence themselves meanwhile."""
+        since, before = time.monotonic(), self._watch.last
+        while True:
+            if self._is_told_to_end:
+                self._heed_term()
+            try:
+                cancellers = sweep_cancellers(self._share, self._pool, [self._run_id])
+                watched = self._watch.look(cancellers.get(layout.sweep_of(self._run_id)))
+            except OSError as error:
+                self._complain(error)
+                if time.monotonic() - since > OUTAGE_S:
+                    raise
+                time.sleep(1)
+                continue
+            if watched is None:
+                raise _Superseded
+            if watched.run != before:
+                self._changed_at = time.monotonic()
+            return watched
+
+    def _log(self) -> str:
+        with contextlib.suppress(OSError):
+            return (handover.read_log(self._share, self._turn.handover) or "") if self._turn.handover else ""
+        return ""
+
+    def _take(self, run: StoredRun, step: Step | None) -> bool:
+        try:
+            return step is not None and take_step(self._watch.reader, run, step, self._complain)
+        except OSError as error:
+            self._complain(error)
+            return False
+
+    def _wait(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            self._news.get(timeout=min(1.0, max(0.02, (time.monotonic() - self._changed_at) / 4)))

@@ -1,0 +1,18 @@
+"""The shell text that starts gpuyard's processes on a cluster."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+_PRELUDE = Path(__file__).parent / "files" / "prelude.sh"
+
+
+def after_prelude(prelude: str, script: str) -> str:
+    """For `sh`: run a script in the environment that a login shell and then the prelude leave."""
+    return f'exec bash -lc {shlex.quote(_PRELUDE.read_text())} bash "$PATH" {shlex.join([prelude, "sh", "-c", script])}'
+
+
+def batch_script(prelude: str, python: str, arguments: Sequence[str]) -> str:
+    """`python` is the login node's, which a compute node with another system may lack."""
+    start = f'python=$(command -v {shlex.quote(python)} || echo python3)\nexec "$python" -I -S {shlex.join(arguments)}'
+    return f"#!/bin/sh\n{after_prelude(prelude, start)}\n"

@@ -1,0 +1,1 @@
+"""Provider `slurm`: a cluster whose own scheduler places the runs."""

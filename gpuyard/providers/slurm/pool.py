@@ -1,0 +1,168 @@
+"""A pool that is a part of a Slurm cluster. The share and Slurm are both reached through one link to the login node."""
+
+import functools
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from gpuyard.agent.slurm import commands
+from gpuyard.agent.slurm.commands import SlurmJob
+from gpuyard.agent.slurm.handover import Batch
+from gpuyard.agent.slurm.settle import Findings
+from gpuyard.errors import HostError, Refused, Unreachable
+from gpuyard.plan.offer import Offer
+from gpuyard.plan.value import Plan
+from gpuyard.providers.base import Check, Machine, Standing, Warn, publish_agent
+from gpuyard.providers.key_files import existing_file
+from gpuyard.providers.slurm import partitions
+from gpuyard.providers.slurm.login import LoginDialer, LoginLink
+from gpuyard.providers.slurm.partitions import Partitions
+from gpuyard.providers.slurm.reasons import waiting_for
+from gpuyard.providers.slurm.request import sbatch_options
+from gpuyard.remote.link import CALL_S
+from gpuyard.remote.route import find_route
+from gpuyard.remote.share import LinkShare
+from gpuyard.share import layout
+from gpuyard.share.protocol import read_one
+from gpuyard.share.records import from_data, to_data, unseal
+from gpuyard.share.secrets import ShareSecrets
+from gpuyard.spec.project import Target
+from gpuyard.spec.slurm import SlurmPool
+from gpuyard.spec.ssh import SshAccess
+
+ASK_S = 10.0  # the least time between two questions about jobs. Sites ask for that, since all users share a controller
+_ANSWER_S = 8 * commands.DEADLINE_S + CALL_S  # each of Slurm's commands has its own deadline on the login node
+
+
+class SlurmPoolClient:
+    def __init__(self, target: Target, name: str, pool: SlurmPool, access: SshAccess, warn: Warn) -> None:
+        self.name = name
+        self._pool = pool
+        self._warn = warn
+        find = None
+        if pool.login:
+            root = target.project.root if target.project else Path.cwd()
+            files = [existing_file(root, key, getattr(access, key)) for key in ("identity", "known_hosts")]
+            find = functools.partial(find_route, pool.login, files[0], files[1])
+        self._link = LoginLink(LoginDialer(find, access.client, warn, pool.prelude), pool.share, python=pool.python)
+        self.share = LinkShare([self._link], warn)
+        self.share_id = f"{pool.login or ''}:{pool.share}"
+        self.secrets = ShareSecrets(self.share)
+        self._jobs: dict[str, SlurmJob] = {}
+        self._asking = threading.Lock()
+        self._asked_at = -math.inf
+        self._trouble = ""
+
+    def connect_ahead(self) -> None:
+        self._link.open_ahead()
+        self._link.dialer.load_client()
+
+    def offer(self) -> Offer:
+        return Offer(self.name, self._pool.runtime, self._partitions.per_node, waits_are_long=True)
+
+    def machines(self) -> list[Machine]:
+        return self._read_partitions().machines
+
+    def checks(self) -> Iterator[Check]:
+        from gpuyard.providers.slurm.checks import cluster_checks
+
+        return cluster_checks(self._pool, self._link, self._call, self._read_partitions)
+
+    def open_share(self, name: str) -> LinkShare:
+        return self.share
+
+    def deploy(self) -> None:
+        """Jobs run their own client's code. The agent is what marks the folder as a share."""
+        if not self.share.names(layout.AGENTS):
+            publish_agent(self.share, self._warn)
+
+    def wake(self) -> None:
+        """Record what Slurm has done to the pool's jobs, and submit runs that have none."""
+        with self._asking:
+            if time.monotonic() - self._asked_at < ASK_S:
+                return
+            try:
+                found = from_data(Findings, self._call("settle"))
+                self._jobs, self._trouble = found.jobs, ""
+                self._send_unsent(found.unsent)
+            except Unreachable:
+                raise
+            except HostError as error:  # the share still has all that the jobs themselves have said
+                if error.message != self._trouble:
+                    self._warn(f"{error}\nRuns go on, but their states may be out of date.")
+                self._trouble = error.message
+            finally:
+                self._asked_at = time.monotonic()
+
+    def grow(self) -> str:
+        return ""  # Slurm sees to that
+
+    def connect(self, node: str) -> NoReturn:
+        raise Refused(
+            f"{node} is Slurm's, which lets users in only through their jobs.",
+            next_step="Enter a worker with `gpuyard shell RUN`, take one with `gpuyard dev`, or use `gpuyard run`.",
+        )
+
+    def close(self) -> None:
+        self._link.close()
+
+    def prepare(self, plan: Plan, secrets: dict[str, str], doing: Callable[[str], None]) -> None:
+        if plan.image:
+            self._call("pull", to_data(plan), secrets, doing=doing)
+
+    def check(self, plan: Plan) -> None:
+        self._batch(plan)
+
+    def hand_over(self, plans: Sequence[Plan]) -> None:
+        self._hand_over(plans[0], {plan.id: 0 for plan in plans}, may_refuse=True)
+
+    def standing(self, run: str) -> Standing:
+        job = self._jobs.get(run)
+        return Standing(job.id, waiting_for(job)) if job else Standing("", "Slurm to take it")
+
+    def release(self, runs: Sequence[str]) -> None:
+        self._call("release", runs)
+
+    def _hand_over(self, plan: Plan, turns: Mapping[str, int], may_refuse: bool) -> None:
+        jobs, refusal = self._call("hand_over", to_data(self._batch(plan)), turns, may_refuse)
+        if refusal:
+            step = "Check the pool's `partition`, `account`, `qos` and `options`, and the job's size."
+            raise Refused("Slurm refuses the job.", evidence=refusal, next_step=step)
+        self._jobs |= {run: SlurmJob(job, "PENDING") for run, job in jobs.items()}
+        self._asked_at = time.monotonic()
+
+    def _send_unsent(self, turns: Mapping[str, int]) -> None:
+        """Their client died before Slurm had them."""
+        groups: dict[str, dict[str, int]] = {}
+        for run, turn in turns.items():
+            groups.setdefault(layout.sweep_of(run) if layout.is_trial(run) else run, {})[run] = turn
+        for group in groups.values():
+            if plan := unseal(Plan, read_one(self.share, layout.RunPaths(next(iter(group))).plan)):
+                try:
+                    self._hand_over(plan, group, may_refuse=False)
+                except Refused as refusal:  # the stack file has changed since
+                    self._warn(f"{plan.sweep or plan.id} cannot be given to Slurm. {refusal}")
+
+    def _batch(self, plan: Plan) -> Batch:
+        pool = self._pool
+        options = sbatch_options(plan.shape, plan.timeout_s, pool, self._partitions)
+        return Batch(self.name, options, pool.prelude, pool.scratch or "", pool.interface or "")
+
+    @functools.cached_property
+    def _partitions(self) -> Partitions:
+        return self._read_partitions()
+
+    def _read_partitions(self) -> Partitions:
+        text, preferred = self._call("sinfo", partitions.FIELDS)
+        return partitions.read_partitions(text, self._pool, preferred)
+
+    def _call(self, name: str, *arguments: Any, doing: Callable[[str], None] = lambda _: None) -> Any:
+        with self._link.exchange(_ANSWER_S) as session:
+            session.send(["slurm", name, self.name, *arguments])
+            while isinstance(reply := session.receive(), bytes):
+                if reply:
+                    doing(reply.decode(errors="replace"))
+            return reply
