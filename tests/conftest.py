@@ -83,3 +83,11 @@ def site(cluster, project, lab):
     site.declare()
     yield site
     cluster.clear()
+
+
+@pytest.fixture(params=["local", "slurm"])
+def provider(request, project):
+    """The test runs on each. On Slurm, `project.local` declares a part of the cluster of that size."""
+    if request.param == "slurm":
+        project.local = request.getfixturevalue("site").stand_in_for_local
+    return request.param

@@ -3,12 +3,15 @@
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from tests.support.project import is_alive, until
+from tests.support.slurm import on_each_provider
 
 
+@on_each_provider
 def test_queued_jobs_each_run_what_was_submitted(project):
     project.local(gpus=1)
     project.job("sleep 600", file="blocker.yaml")
@@ -24,6 +27,7 @@ def test_queued_jobs_each_run_what_was_submitted(project):
     assert [project.log(run) for run in runs] == ["11", "22"]
 
 
+@on_each_provider
 def test_modes_links_and_names_that_smb_forbids_reach_the_worker(project):
     project.write("bin/tool", "#!/bin/sh\necho tool ran\n").chmod(0o755)
     for name in ("a:b", "Readme", "README", 'what?"*', "COM1", "new\nline"):
@@ -57,6 +61,7 @@ def test_only_what_the_share_lacks_is_sent(project, lab):
     assert relay.forwarded - first < 3e6
 
 
+@on_each_provider
 def test_inputs_may_be_a_file_or_lie_on_the_share_or_the_node(project):
     project.write("words.txt", "file ")
     project.write("vocab/list", "share ")
@@ -72,13 +77,18 @@ def test_inputs_may_be_a_file_or_lie_on_the_share_or_the_node(project):
     assert "/no/such does not exist" in lost["message"]
 
 
+def files_under(folder):
+    return [Path(parent, name) for parent, folders, files in os.walk(folder) for name in [*folders, *files]]
+
+
+@on_each_provider
 def test_fifty_short_jobs_leave_nothing_on_the_node(project):
     project.local(gpus=4)
     project.job("mkdir -p made/deep; touch made/deep/file; chmod -R a-w .", sweep={"N": list(map(str, range(50)))})
     assert {run["state"] for run in project.json("train")} == {"succeeded"}
 
-    node = project.share.parent / "nodes" / "default" / "local"
-    until(lambda: not [*node.glob("workers/*"), *node.glob("trash/*"), *project.share.glob("pools/*/active/*")])
+    folders = ("workers", "trash", "tasks", "active")
+    until(lambda: not [path for path in files_under(project.scratch) if path.parent.name in folders])
     assert project.pids("supervise") == []
     assert len(list((project.share / "packs").iterdir())) <= 2, "the runs share one snapshot"
 

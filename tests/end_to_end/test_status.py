@@ -9,6 +9,7 @@ import tarfile
 import pytest
 
 from tests.support.project import is_alive, processes_under, until
+from tests.support.slurm import on_each_provider
 
 CONTRACT = {"id", "name", "state", "reason", "message", "exit_code", "failed_rank", "attempts", "metrics"}
 
@@ -19,6 +20,7 @@ def gate(project):
     return f"until [ -e {path} ]; do sleep 0.1; done", path.touch
 
 
+@on_each_provider
 def test_a_job_runs_and_its_results_come_home(project):
     project.job("""echo hello; echo made > "$GPUYARD_OUTPUT/file"; echo '{"loss": 0.25}' >> "$GPUYARD_METRICS" """)
     done = project.run("train", "--json")
@@ -36,6 +38,7 @@ def test_a_job_runs_and_its_results_come_home(project):
     assert project.json("status", run["id"][:9])["id"] == run["id"]
 
 
+@on_each_provider
 @pytest.mark.parametrize(("command", "code", "words"), [("exit 3", 3, "status 3"), ("kill -9 $$", 137, "SIGKILL")])
 def test_a_script_that_fails_or_is_killed_fails_the_run_for_every_client(project, command, code, words):
     project.job(command)
@@ -44,6 +47,7 @@ def test_a_script_that_fails_or_is_killed_fails_the_run_for_every_client(project
         assert words in run["message"]
 
 
+@on_each_provider
 def test_a_setup_that_fails_or_exits_early_never_passes_for_success(project):
     for setup in ("false\necho unreachable", "exit 0"):
         project.job("echo the command", setup=setup)
@@ -52,11 +56,13 @@ def test_a_setup_that_fails_or_exits_early_never_passes_for_success(project):
         assert project.log(run["id"]) == ""
 
 
+@on_each_provider
 def test_what_setup_exports_reaches_the_command_in_the_code_folder(project):
     project.job('echo "$MADE"; ls job.yaml', setup="export MADE=there\ncd /")
     assert project.log(project.json("train")["id"]) == "there\njob.yaml\n"
 
 
+@on_each_provider
 def test_one_failing_rank_stops_the_others_and_is_named(project):
     project.local(nodes=3, gpus=1)
     project.job(
@@ -69,11 +75,12 @@ def test_one_failing_rank_stops_the_others_and_is_named(project):
     run = project.json("status", "last")
 
     assert (run["reason"], run["failed_rank"], run["exit_code"]) == ("exit", 1, 7)
-    assert re.search(r"Rank 1 on local-\d exited with status 7.\n +\| my last words", summary)
+    assert re.search(r"Rank 1 on (local-|n)\d exited with status 7.\n +\| my last words", summary)
     pids = [int(path.read_text()) for path in (project.share / "runs" / run["id"] / "checkpoints").iterdir()]
     assert [is_alive(pid) for pid in pids] == [False] * 3
 
 
+@on_each_provider
 def test_the_first_cause_is_named_even_if_its_victim_exits_first(project):
     project.local(nodes=2, gpus=1)
     project.job(
@@ -85,7 +92,7 @@ def test_the_first_cause_is_named_even_if_its_victim_exits_first(project):
     assert (run["failed_rank"], run["exit_code"]) == (1, 5)
 
 
-def test_cancel_leaves_nothing_and_the_next_job_gets_the_gpu(project):
+def test_cancel_leaves_nothing_and_the_next_job_gets_the_gpu(project, provider):
     project.local(gpus=1)
     project.job(
         grace="1s",
@@ -105,7 +112,8 @@ def test_cancel_leaves_nothing_and_the_next_job_gets_the_gpu(project):
     second = project.submit("--set", "command=echo $GPUYARD_GPU_IDS")
     waiting = project.json("status", second)
     assert waiting["state"] == "queued"
-    assert "other runs to end: it needs 1 worker with 1 GPU" in waiting["message"]
+    why = {"local": "other runs to end: it needs 1 worker with 1 GPU", "slurm": "Waiting for Slurm to start job"}
+    assert why[provider] in waiting["message"]
     assert project.json("nodes")[0]["gpus"][0]["run"] == first
 
     assert project.json("cancel", first)["state"] == "cancelled"
@@ -115,11 +123,13 @@ def test_cancel_leaves_nothing_and_the_next_job_gets_the_gpu(project):
     assert project.log(second) == "0\n"
 
 
+@on_each_provider
 def test_a_job_that_exits_leaves_no_child_behind(project):
     project.job("sleep 600 & echo $!")
     assert not is_alive(int(project.log(project.json("train")["id"])))
 
 
+@on_each_provider
 def test_clients_that_want_the_last_gpu_get_it_in_turn(project):
     project.local(gpus=1)
     held = project.scratch / "held"
@@ -129,6 +139,7 @@ def test_clients_that_want_the_last_gpu_get_it_in_turn(project):
     assert [run["attempts"] for run in project.json("runs")] == [1, 1, 1]
 
 
+@on_each_provider
 def test_submissions_with_one_key_make_one_run(project):
     project.job(f"echo ran >> {project.scratch}/count")
     clients = [project.start("train", "--key", "commit: 1/2", "--json", "--out", f"out-{n}") for n in range(3)]
@@ -142,6 +153,7 @@ def test_submissions_with_one_key_make_one_run(project):
     assert (project.scratch / "count").read_text() == "ran\nran\n"
 
 
+@on_each_provider
 def test_ctrl_c_detaches_and_the_run_goes_on(project):
     wait, release = gate(project)
     project.job(f"echo started; {wait}")
@@ -159,6 +171,7 @@ def test_ctrl_c_detaches_and_the_run_goes_on(project):
     project.run("wait", "last")
 
 
+@on_each_provider
 def test_retries_share_checkpoints_and_fetch_takes_the_last_output(project):
     project.job(
         'echo $GPUYARD_ATTEMPT >> "$GPUYARD_CHECKPOINTS/seen"; touch "$GPUYARD_OUTPUT/of-$GPUYARD_ATTEMPT"; '
@@ -176,12 +189,14 @@ def test_retries_share_checkpoints_and_fetch_takes_the_last_output(project):
     assert project.json("train", "--set", "retries=1", status=1)["attempts"] == 2
 
 
+@on_each_provider
 def test_a_timeout_ends_the_run_and_is_not_retried(project):
     project.job("sleep 600", timeout="1s", retries=3)
     run = project.json("train", status=1)
     assert (run["reason"], run["attempts"]) == ("timeout", 1)
 
 
+@on_each_provider
 def test_a_run_that_waits_too_long_fails_for_capacity_and_a_queued_one_can_be_cancelled(project):
     project.local(gpus=1)
     project.job("sleep 600")
@@ -191,6 +206,7 @@ def test_a_run_that_waits_too_long_fails_for_capacity_and_a_queued_one_can_be_ca
     assert (cancelled["state"], cancelled["attempts"]) == ("cancelled", 0)
 
 
+@on_each_provider
 def test_require_judges_the_last_value(project):
     project.job("""printf '{"error": 0.5}\\n{"error": 0.01}' >> "$GPUYARD_METRICS" """, require={"error": "<= 0.01"})
     project.run("train")
@@ -219,6 +235,7 @@ def test_a_worker_outlives_its_agent_and_an_upgrade(project):
     assert set((project.share / "agents").iterdir()) == {current, newer}, "an older client must add no agent"
 
 
+@on_each_provider
 def test_a_killed_supervisor_loses_no_process_and_costs_no_retry(project):
     project.local(gpus=1)
     project.job("echo pid $$; [ $GPUYARD_ATTEMPT = 2 ] || sleep 600")
@@ -230,6 +247,7 @@ def test_a_killed_supervisor_loses_no_process_and_costs_no_retry(project):
     assert not is_alive(worker)
 
 
+@on_each_provider
 def test_a_sweep_fills_the_gpus_and_its_id_stands_for_all_its_runs(project):
     project.local(nodes=2, gpus=2)
     project.job(
@@ -248,6 +266,7 @@ def test_a_sweep_fills_the_gpus_and_its_id_stands_for_all_its_runs(project):
     assert list((project.share / "packs").iterdir()) == []
 
 
+@on_each_provider
 def test_resume_starts_from_a_copy_of_an_ended_runs_checkpoints(project):
     project.job('echo more >> "$GPUYARD_CHECKPOINTS/steps"; cat "$GPUYARD_CHECKPOINTS/steps"')
     first = project.json("train")["id"]
@@ -259,6 +278,7 @@ def test_resume_starts_from_a_copy_of_an_ended_runs_checkpoints(project):
     assert "wrote no checkpoints" in project.run("train", "--resume", "last", status=2).stderr
 
 
+@on_each_provider
 def test_a_failure_is_diagnosed_and_debug_gathers_the_evidence(project):
     project.job(python="import no_such_module")
     assert "The Python module `no_such_module` is missing" in project.run("train", status=1).stdout
@@ -267,6 +287,7 @@ def test_a_failure_is_diagnosed_and_debug_gathers_the_evidence(project):
     assert names >= {"plan.json", "run.json", "nodes.json", "rank-0.log", "worker-0001-0.held.json"}
 
 
+@on_each_provider
 def test_a_name_that_is_no_run_or_several_is_refused(project):
     assert "no runs yet" in project.run("status", "last", status=2).stderr
     project.job("true", name="same")

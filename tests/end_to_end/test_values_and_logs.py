@@ -9,14 +9,17 @@ import pytest
 
 from tests.support.docker import IMAGE
 from tests.support.project import until
+from tests.support.slurm import on_each_provider
 
 MARKER = "s3cret-marker-5f1d'\"$x"
 
 
-@pytest.fixture(params=["host", "docker"])
+@pytest.fixture(params=["host", "docker", "slurm"])
 def runtime(request, project):
-    """The job's fields for running on the host, or in a container."""
-    if request.param == "host":
+    """The job's fields for running on the host, in a container, or on a cluster."""
+    if request.param == "slurm":
+        request.getfixturevalue("site")
+    if request.param != "docker":
         return {}
     project.local(runtime="docker", gpus=0)
     project.env["DOCKER_HOST"] = request.getfixturevalue("dockerd").host
@@ -133,6 +136,7 @@ def write_odd_job(project):
     )
 
 
+@on_each_provider
 def test_odd_bytes_are_shown_as_text_and_stored_as_they_came(project):
     write_odd_job(project)
     shown = project.run("train", "--out", "out", status=1).stdout
@@ -145,6 +149,7 @@ def test_odd_bytes_are_shown_as_text_and_stored_as_they_came(project):
     assert (project.root / "out" / "logs" / "rank-0.log").read_bytes() == b"".join(ODD)
 
 
+@on_each_provider
 def test_on_a_terminal_odd_bytes_cannot_steer_it(project):
     write_odd_job(project)
     ours, theirs = os.openpty()

@@ -193,6 +193,9 @@ def _mounts_that_open(folders, empty):
         yield shlex.join(["mount", "--move", str(empty), str(closed)])
 
 
+on_each_provider = pytest.mark.usefixtures("provider")
+
+
 class Site:
     """A project's user on the cluster. `declare` makes that the project's default stack, `hpc`."""
 
@@ -217,6 +220,11 @@ class Site:
         self.project.stack("hpc", provider="slurm", pools={"default": {k: v for k, v in pool.items() if v is not None}})
         self.project.env["GPUYARD_STACK"] = "hpc"
         self.project.share = self.share
+
+    def stand_in_for_local(self, nodes=1, gpus=0):
+        """A part of the cluster that is like a `local` pool. With one GPU a node, a node runs one worker at a time."""
+        options = [f"--exclude={','.join(NODES[nodes:])}"] if NODES[nodes:] else []
+        self.declare(options=options + (["--exclusive", "--ntasks-per-node=1"] if gpus == 1 else []))
 
     def move_in(self, **pool):
         """From now on the project's commands run on the login node, as the user."""
