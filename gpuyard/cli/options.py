@@ -39,7 +39,9 @@ Stack = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document; all else goes to standard error.")]
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's or sweep's id, a unique prefix, or `last`.")]
+Run = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run's or sweep's id, a unique prefix, or `last` for your last.")
+]
 Runs = Annotated[
     list[str], typer.Argument(metavar="RUN...", help="Runs or sweeps: each an id, a unique prefix, or `last`.")
 ]

@@ -3,7 +3,11 @@
 import getpass
 import os
 import socket
+from dataclasses import dataclass
+from pathlib import Path
 
+from gpuyard.client.git import repository_of
+from gpuyard.plan.value import Plan
 from gpuyard.spec.project import Target
 
 
@@ -17,4 +21,27 @@ def caller_name() -> str:
 
 
 def project_name(target: Target) -> str:
-    return target.project.name if target.project else ""
+    """The Pulumi project's name. A repository that only borrows its stacks, or has none, adds its own folder's."""
+    here, project = Path.cwd(), target.project
+    repository = repository_of(here)
+    if project is None:
+        return repository.name if repository else ""
+    if repository is None or here.is_relative_to(project.root) or repository == repository_of(project.root):
+        return project.name
+    return f"{project.name}/{repository.name}"
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    project: str
+    stack: str  # several stacks may have one share
+
+    @classmethod
+    def on(cls, target: Target) -> "Caller":
+        return cls(caller_name(), project_name(target), target.name)
+
+    def owns(self, plan: Plan) -> bool:
+        """Releases before 0.3.0 recorded no project, so their runs are at home in every one."""
+        origin = plan.origin
+        return (origin.submitted_by, plan.stack) == (self.name, self.stack) and origin.project in (None, self.project)

@@ -3,13 +3,14 @@
 Its methods import what they need, so that `status` does not pay for `fetch`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuyard.client.cost import with_costs
 from gpuyard.client.follow.follower import Follower
+from gpuyard.client.follow.log_ends import log_ends
 from gpuyard.client.follow.logs import LogTail, advance_all
 from gpuyard.client.listener import Listener
 from gpuyard.client.nodes import with_shortage
@@ -48,7 +49,7 @@ class RunHandle:
         """A sweep's runs are told at once, without waiting until their plans are read."""
         from gpuyard.client.cancel import find_and_tell
 
-        return cls(client, find_and_tell(client, name))
+        return cls(client, find_and_tell(client, client.name_to_change(name)))
 
     @classmethod
     def submit(cls, client: StackClient, prepared: "Prepared") -> tuple["RunHandle", bool]:
@@ -95,27 +96,40 @@ class RunHandle:
         states = Follower(self.selection, self._listener, tail if logs else None).follow(timeout_s)
         return with_costs(self.selection, states)
 
-    def logs(self, listener: Listener, follow: bool = False, rank: int | None = None) -> None:
-        """Pass on the lines so far, or with `follow` until the end."""
-        workers = self.plans[0].shape.workers
+    def logs(self, listener: Listener, follow: bool = False, rank: int | None = None, tail: int | None = None) -> None:
+        """Pass on the lines so far, or only each worker's last `tail`. With `follow`, go on until the end."""
+        share, workers = self.selection.pool.share, self.plans[0].shape.workers
         if rank is not None and not 0 <= rank < workers:
             raise Refused(f"{self.id} has no rank {rank}: its highest is {workers - 1}.")
+        if tail is not None and tail < 0:
+            raise Refused(f"`tail` is a number of lines, so it cannot be {tail}.")
+        runs = [] if follow and tail is None else [run for _, run in read_runs([self.selection])]
+        starts = None if tail is None else log_ends(share, runs, rank, tail, listener)
 
-        def tail() -> LogTail:
-            return LogTail(self.selection.pool.share, listener, rank)
+        def reader() -> LogTail:
+            return LogTail(share, listener, rank, starts=starts)
 
         if follow:
-            Follower(self.selection, listener, tail).follow()
+            Follower(self.selection, listener, reader).follow()
         else:
-            advance_all([(tail(), run) for _, run in read_runs([self.selection])], final=True)
+            advance_all([(reader(), run) for run in runs], final=True)
 
     def fetch(
-        self, states: Sequence[RunState], out: Path | None, checkpoints: bool = False, attempt: int | None = None
+        self,
+        states: Sequence[RunState],
+        out: Path | None,
+        checkpoints: bool = False,
+        attempt: int | None = None,
+        *,
+        code: bool = False,
+        include: str | Iterable[str] = (),
     ) -> dict[str, Path]:
         """Each run's folder, whose run.json has its state from `states`."""
-        from gpuyard.client.transfer.fetch import fetch
+        from gpuyard.client.transfer.fetch import Wanted, fetch
+        from gpuyard.client.transfer.include import Include
 
-        return fetch(self.selection, list(states), out, self._listener, checkpoints, attempt)
+        wanted = Wanted(checkpoints, attempt, code, Include.of(include))
+        return fetch(self.selection, list(states), out, self._listener, wanted)
 
     def cancel(self) -> list[RunState]:
         """Returns when the workers are gone."""

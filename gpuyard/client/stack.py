@@ -1,12 +1,16 @@
 """An open stack: its pools, and the runs on their shares."""
 
+import heapq
+import itertools
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from types import TracebackType
 
-from gpuyard.client.damage import WRITING_S, stand_in
+from gpuyard.client.caller import Caller
+from gpuyard.client.damage import WRITING_S, is_stand_in, stand_in
+from gpuyard.client.history import active_ids, growing_batches, one_of_each_submission, submitted_ids
 from gpuyard.client.listener import Listener
 from gpuyard.errors import HostError, Refused
 from gpuyard.plan.value import Plan
@@ -18,6 +22,9 @@ from gpuyard.share.records import unseal
 from gpuyard.spec.problems import suggest
 from gpuyard.spec.project import Target
 
+LOOK_BACK = 500  # submissions that are searched for the caller's last. Each is one call on the share
+
+_PLANS_A_CALL = 128
 _ID = re.compile(r"[a-z0-9][a-z0-9-]*")
 
 
@@ -28,6 +35,7 @@ class Selection:
     pool: PoolClient
     plans: list[Plan]
     sweep: str | None = None
+    doubt: str = ""  # if it was found as `last`: why it may not be the caller's own last run
 
     @property
     def id(self) -> str:
@@ -39,6 +47,7 @@ class StackClient:
         self.target = target
         self.listener = listener
         self.pools = open_pools(target, listener.warn)
+        self._left_out: set[str] = set()  # pools whose share could not be reached
 
     def __enter__(self) -> "StackClient":
         return self
@@ -54,27 +63,56 @@ class StackClient:
 
     def latest(self, limit: int | None) -> list[Selection]:
         """The last runs to be submitted, one to a selection, newest first."""
-        found: dict[str, Selection] = {}
-        for pool in self._reachable_shares():
-            plans: list[Plan] = []
-            gated: set[str] | None = None
-            for page in sorted(pool.share.names(layout.HISTORY), reverse=True):
-                ids = [ticket.run for ticket in layout.tickets(pool.share.names(f"{layout.HISTORY}/{page}"))][::-1]
-                if gated is None and any(map(layout.is_trial, ids)):
-                    gated = self._gated_sweeps(pool)
-                    for sweep in sorted(gated):
-                        self.listener.warn(_incomplete(sweep))
-                ids = [run for run in ids if layout.sweep_of(run) not in (gated or ())]
-                while ids and (wanted := len(ids) if limit is None else limit - len(plans)):
-                    plans += self._plans(pool, ids[:wanted], all_exist=False)
-                    del ids[:wanted]
-                if len(plans) == limit:
-                    break
-            found |= {plan.id: self._selection(pool, [plan]) for plan in plans}
-        selections = list(found.values())
-        if len({selection.pool.share_id for selection in selections}) > 1:  # separate shares have no common order
-            selections.sort(key=lambda selection: -selection.plans[0].origin.submitted_at)
-        return selections[:limit]
+        return list(itertools.islice(self.history(expected=limit or _PLANS_A_CALL), limit))
+
+    def history(
+        self, wanted: Callable[[str], bool] = lambda _: True, expected: int = 1, only_active: bool = False
+    ) -> Iterator[Selection]:
+        """Runs, one to a selection, newest first. Plans are read as they are needed, and only for `wanted` ids."""
+
+        def on_share(pool: PoolClient) -> Iterator[Selection]:
+            ids = active_ids(pool.share, self._pools_beside(pool)) if only_active else self._complete_ids(pool)
+            for batch in growing_batches(filter(wanted, ids), expected, _PLANS_A_CALL):
+                yield from (self._selection(pool, [plan]) for plan in self._plans(pool, batch, all_exist=False))
+
+        seen: set[str] = set()  # other hosts may show the same share again
+        # Separate shares have no common order but the submitters' clocks.
+        shares = map(on_share, self._reachable_shares())
+        for selection in heapq.merge(*shares, key=lambda one: -one.plans[0].origin.submitted_at):
+            if selection.id not in seen:
+                seen.add(selection.id)
+                yield selection
+
+    def last(self) -> Selection:
+        """One run of the caller's last submission in this project. If there is none, of the newest, with a doubt."""
+        caller, passed = Caller.on(self.target), list[Selection]()
+        for one in itertools.islice(self.history(one_of_each_submission()), LOOK_BACK):
+            if caller.owns(one.plans[0]):
+                return replace(one, doubt=self._doubt_after(passed))
+            passed.append(one)
+        if not passed:
+            raise Refused(f"The stack `{self.target.name}` has no runs yet.")
+        newest = passed[0].plans[0]
+        among = f" among the last {LOOK_BACK} submissions" if len(passed) == LOOK_BACK else ""
+        by = f", by {newest.origin.submitted_by}" if newest.origin.submitted_by else ""
+        where = f" in {newest.origin.project}" if newest.origin.project not in (None, "", caller.project) else ""
+        where += f" on the stack `{newest.stack}`" if newest.stack != caller.stack else ""
+        lack = f"You ({caller.name}) have no run in this project{among}"
+        return replace(passed[0], doubt=f"{lack}, so `last` is the newest: {newest.sweep or newest.id}{by}{where}.")
+
+    def _doubt_after(self, newer: Iterable[Selection]) -> str:
+        if self._left_out:
+            return f"Your last run may be on the pool {min(self._left_out)}, which cannot be reached."
+        damaged = next((one.id for one in newer if is_stand_in(one.plans[0])), None)
+        return f"Your last run may be {damaged}, whose plan is damaged." if damaged else ""
+
+    def name_to_change(self, name: str) -> str:
+        """For `cancel` and `rm`, which take `last` only for what is surely the caller's own."""
+        if name.strip().lower() != "last":
+            return name
+        last = self.last()
+        refuse_if_in_doubt(found := last.plans[0].sweep or last.id, last.doubt)
+        return found
 
     def find(self, name: str, on_sweep: Callable[[PoolClient, str], None] | None = None) -> Selection:
         """By id, by a unique prefix, or `last`. The id of a sweep stands for all its runs.
@@ -84,9 +122,11 @@ class StackClient:
         """
         name = name.strip().lower()
         if name == "last":
-            if not (last := self.latest(1)):
-                raise Refused(f"The stack `{self.target.name}` has no runs yet.")
-            return self.find(last[0].plans[0].sweep, on_sweep) if last[0].plans[0].sweep else last[0]
+            if (last := self.last()).doubt:
+                self.listener.warn(last.doubt)
+            if last.plans[0].sweep:
+                return replace(self.find(last.plans[0].sweep, on_sweep), doubt=last.doubt)
+            return last
         candidates: dict[str, tuple[PoolClient, list[str]]] = {}
         for pool in self._reachable_shares() if _ID.fullmatch(name) else ():
             plans = read_plans(pool, [name, *(layout.first_trials(name) if on_sweep else ())])
@@ -119,6 +159,17 @@ class StackClient:
         if first.sweep and on_sweep:
             on_sweep(first.pool, first.sweep)
         return replace(first, plans=[*first.plans, *self._plans(pool, ids[1:])])
+
+    def _complete_ids(self, pool: PoolClient) -> Iterator[str]:
+        """The history, without the sweeps that are still being submitted."""
+        gated: set[str] | None = None
+        for run in submitted_ids(pool.share):
+            if gated is None and layout.is_trial(run):
+                gated = self._gated_sweeps(pool)
+                for sweep in sorted(gated):
+                    self.listener.warn(_incomplete(sweep))
+            if layout.sweep_of(run) not in (gated or ()):
+                yield run
 
     def _plans(self, pool: PoolClient, ids: list[str], all_exist: bool = True) -> list[Plan]:
         """With a stand-in for each that is damaged. Unless the runs `all_exist`, one with no such file is left out."""
@@ -156,9 +207,20 @@ class StackClient:
                 failures.append(error)
                 if len(failures) == len(pools):
                     raise
-                self.listener.warn(f"The runs of pool {pool.name} are left out. {error.message}")
+                if pool.name not in self._left_out:
+                    self.listener.warn(f"The runs of pool {pool.name} are left out. {error.message}")
+                self._left_out.add(pool.name)
             else:
                 yield pool
+
+
+def refuse_if_in_doubt(found: str, doubt: str) -> None:
+    if doubt:
+        raise Refused(
+            "Nothing was changed, since `last` may not be your own last run.",
+            evidence=[doubt],
+            next_step=f"If you mean {found}, give that id.",
+        )
 
 
 def _incomplete(sweep: str) -> str:

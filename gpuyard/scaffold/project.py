@@ -14,11 +14,12 @@ from gpuyard.errors import Refused
 from gpuyard.scaffold.azure import POOL
 from gpuyard.scaffold.source import FOLDER, Source
 from gpuyard.spec.json_schema import SCHEMAS
-from gpuyard.spec.project import find_project
+from gpuyard.spec.project import project_in
 from gpuyard.spec.stack import Stack
 
 _FILES = Path(__file__).with_name("files")
 _STACK_TEMPLATE = "azure-stack.yaml.jinja"
+_SCHEMA_LINE = re.compile(rb"\A# yaml-language-server:.*\n")
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 
 
@@ -33,7 +34,7 @@ def project_name(folder: Path, typed: str | None) -> str:
     """Refuses a folder that cannot become a project."""
     if os.path.lexists(folder) and not folder.is_dir():
         raise Refused(f"{folder} is not a folder.")
-    if (existing := find_project(folder)) and existing.root == folder:
+    if existing := project_in(folder):
         if existing.stack_folder != folder / "stacks":
             raise Refused(
                 f"{folder} is another Pulumi project, which keeps its stacks elsewhere than in stacks/.",
@@ -53,7 +54,7 @@ def project_name(folder: Path, typed: str | None) -> str:
     return typed
 
 
-def project_files(name: str, stack: Stack, source: Source) -> dict[str, bytes]:
+def project_files(name: str, stack: Stack, source: Source, minimal: bool = False) -> dict[str, bytes]:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FILES),
         undefined=jinja2.StrictUndefined,
@@ -62,7 +63,7 @@ def project_files(name: str, stack: Stack, source: Source) -> dict[str, bytes]:
         lstrip_blocks=True,
     )
     templates.filters["yaml"] = lambda value: json.dumps(value, ensure_ascii=False)
-    values = {"name": name, "stack": stack, "pool": POOL, "source": source}
+    values = {"name": name, "stack": stack, "pool": POOL, "source": source, "minimal": minimal}
     files = {}
     for template in templates.list_templates():
         # An installer compiles the Python files that it finds here too.
@@ -78,6 +79,20 @@ def project_files(name: str, stack: Stack, source: Source) -> dict[str, bytes]:
     if source.wheel:
         files[f"{FOLDER}/{source.wheel.name}"] = source.wheel.read_bytes()
     return dict(sorted(files.items()))
+
+
+def minimal_files(
+    files: dict[str, bytes], folder: Path, with_azure: bool, has_stacks_elsewhere: bool
+) -> dict[str, bytes]:
+    """Of a whole project's files, those that a repository needs to run its own code."""
+    names = {"job.yaml"}
+    if not has_stacks_elsewhere:
+        names |= {"Pulumi.yaml", "stacks/Pulumi.local.yaml"}
+    if with_azure:
+        names |= {name for name in files if name == "Pulumi.yaml" or name.startswith(("stacks/", "infra/"))}
+    if not any(not name.startswith(".") for name in (os.listdir(folder) if folder.is_dir() else ())):
+        names.add("train.py")  # in an empty folder there is nothing else to run
+    return {name: _SCHEMA_LINE.sub(b"", files[name]) for name in sorted(names)}
 
 
 def write_project(folder: Path, files: dict[str, bytes]) -> Written:
@@ -97,6 +112,9 @@ def write_project(folder: Path, files: dict[str, bytes]) -> Written:
         written.created.append(name)
     if "train.py" in written.kept and "job.yaml" in written.created:
         written.warnings.append("job.yaml runs your own train.py: edit its `env` and `require` to suit.")
-    if (repository := repository_of(folder)) not in (None, folder):
+    if "job.yaml" in written.created and not (folder / "train.py").exists():
+        written.warnings.append("job.yaml runs train.py, which is not here: put your own `command` there.")
+    has_workflows = any(name.startswith(".github/") for name in files)
+    if has_workflows and (repository := repository_of(folder)) not in (None, folder):
         written.warnings.append(f"GitHub runs only the workflows at the top of a repository, which is {repository}.")
     return written

@@ -12,6 +12,7 @@ from gpuyard.spec.problems import SpecError, suggest
 from gpuyard.spec.stack import Stack, load_stack
 
 DEFAULT_STACK = "local"
+PROJECT_VARIABLE = "GPUYARD_PROJECT"
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 
 
@@ -36,15 +37,32 @@ class Target:
 
 
 def find_project(start: Path) -> Project | None:
-    for folder in (start, *start.parents):
-        if (folder / "Pulumi.yaml").is_file():
-            document = load_document(folder / "Pulumi.yaml")
-            settings = document.value if isinstance(document.value, dict) else {}
-            name, stacks = settings.get("name"), settings.get("stackConfigDir", Blank())
-            if not isinstance(name, str) or not re.fullmatch(_NAME, name):
-                raise SpecError([document.problem(("name",), "is required: letters, digits, `-`, `_` and `.`.")])
-            return Project(name, folder, folder if isinstance(stacks, Blank) else folder / str(stacks))
-    return None
+    """The one that $GPUYARD_PROJECT names, else the nearest in `start` or above it."""
+    if (folder := named_project_folder()) is None:
+        return next(filter(None, map(project_in, (start, *start.parents))), None)
+    if project := project_in(folder):
+        return project
+    fault = "has no Pulumi.yaml" if folder.is_dir() else "is not a folder" if folder.exists() else "does not exist"
+    raise Refused(
+        f"${PROJECT_VARIABLE} names no project: {folder} {fault}.",
+        next_step="Set it to the folder that holds your team's Pulumi.yaml, or unset it.",
+    )
+
+
+def named_project_folder() -> Path | None:
+    typed = os.environ.get(PROJECT_VARIABLE)
+    return Path(os.path.realpath(os.path.expanduser(typed))) if typed else None
+
+
+def project_in(folder: Path) -> Project | None:
+    if not (folder / "Pulumi.yaml").is_file():
+        return None
+    document = load_document(folder / "Pulumi.yaml")
+    settings = document.value if isinstance(document.value, dict) else {}
+    name, stacks = settings.get("name"), settings.get("stackConfigDir", Blank())
+    if not isinstance(name, str) or not re.fullmatch(_NAME, name):
+        raise SpecError([document.problem(("name",), "is required: letters, digits, `-`, `_` and `.`.")])
+    return Project(name, folder, folder if isinstance(stacks, Blank) else folder / str(stacks))
 
 
 def job_file(path: Path) -> Path:
@@ -56,7 +74,7 @@ def job_file(path: Path) -> Path:
 
 
 def select_target(name: str | None = None, start: Path | None = None) -> Target:
-    """The stack `name`, else $GPUYARD_STACK, else `local`, of the project around `start`."""
+    """The stack `name`, else $GPUYARD_STACK, else `local`, of the project that `find_project` gives."""
     chosen = name or os.environ.get("GPUYARD_STACK")
     project = find_project(start or Path.cwd())
     files = project.stack_files() if project else {}
@@ -74,7 +92,7 @@ def select_target(name: str | None = None, start: Path | None = None) -> Target:
     if project is None:
         raise Refused(
             f"There is no stack `{name}`: no Pulumi.yaml was found here or in a folder above.",
-            next_step="Change into your project, or leave the stack out to run on this host.",
+            next_step=f"Change into your project or set ${PROJECT_VARIABLE}. With no stack, a job runs on this host.",
         )
     raise Refused(
         f"There is no stack `{name}`: {project.stack_folder / f'Pulumi.{name}.yaml'} does not exist.",

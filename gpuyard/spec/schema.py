@@ -103,14 +103,17 @@ Label = Annotated[
 ]
 
 M = TypeVar("M", bound=Model)
+Advise = Callable[[FieldPath, Any], str | None]  # better words for a value that was refused at a path, if it has any
 
 
-def validate(model: type[M], document: Document, context: dict[str, Any] | None = None) -> M:
+def validate(
+    model: type[M], document: Document, context: dict[str, Any] | None = None, advise: Advise | None = None
+) -> M:
     """The document as a model. Raises SpecError with every problem at once."""
     try:
         value = model.model_validate(document.value, context=context)
     except ValidationError as error:
-        found = [_problem(model, document, details) for details in error.errors()]
+        found = [_problem(model, document, details, advise) for details in error.errors()]
         raise SpecError([*document.problems, *found]) from None
     if document.problems:
         raise SpecError(document.problems)
@@ -131,13 +134,15 @@ _EXPECTED = {
 }
 
 
-def _problem(model: type[Model], document: Document, details: ErrorDetails) -> Problem:
+def _problem(model: type[Model], document: Document, details: ErrorDetails, advise: Advise | None) -> Problem:
     path = tuple(part for part in details["loc"] if part != "[key]")
     kind, given = details["type"], details["input"]
     cause = details.get("ctx", {}).get("error")
     if isinstance(cause, FieldError):
         path += cause.path
-    if cause is not None:
+    if advise and (advice := advise(path, given)):
+        message = f"unknown key. {advice}" if kind == "extra_forbidden" else advice
+    elif cause is not None:
         message = str(cause)
     elif kind == "extra_forbidden":
         message = f"unknown key. {suggest(str(path[-1]), _keys_at(model, path[:-1]))}"

@@ -23,6 +23,7 @@ class IdlePool:
 
     def __init__(self, project, cli, monkeypatch):
         self.project, self.cli, self.share = project, cli, _Unwatched(project.share)
+        self._monkeypatch = monkeypatch
         self.before = lambda call, argument: None
         for name in _CALLS:
             monkeypatch.setattr(DiskShare, name, self._watched(name, getattr(DiskShare, name)))
@@ -34,6 +35,11 @@ class IdlePool:
             return call(share, argument, *more, **options)
 
         return watched
+
+    def by(self, user):
+        """From now on, the commands are that person's."""
+        self._monkeypatch.setenv("GPUYARD_USER", user)
+        return self
 
     def json(self, *arguments, status=0):
         return json.loads(self.cli(*arguments, "--json", status=status).out)

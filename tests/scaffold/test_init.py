@@ -137,3 +137,23 @@ def test_pipelines_install_from_where_this_copy_came_without_any_token(monkeypat
     assert source.requirement == requirement
     assert caution in source.caution
     assert bool(caution) == bool(source.caution)
+
+
+def test_minimal_adds_a_job_and_the_local_stack_to_existing_code(cli, new, monkeypatch):
+    new.mkdir()
+    (new / "main.py").touch()
+    result = json.loads(cli("init", new, "--minimal", "--json").out)
+    assert result["created"] == ["Pulumi.yaml", "job.yaml", "stacks/Pulumi.local.yaml"]
+    assert ["put your own `command`" in warning for warning in result["warnings"]] == [True]
+    assert (load_job(new / "job.yaml").job.require, select_target(None, new).project.root) == ({}, new)
+    assert b".gpuyard" not in b"".join(contents(new).values())
+
+    added = json.loads(cli("init", new, "--minimal", "--region", "eastus", "--json").out)["created"]
+    assert added == ["infra/__main__.py", "stacks/Pulumi.dev.yaml", "stacks/Pulumi.prod.yaml"]
+
+    monkeypatch.setenv("GPUYARD_PROJECT", str(new))
+    assert json.loads(cli("init", new.with_name("empty"), "--minimal", "--json").out)["created"] == [
+        "job.yaml",
+        "train.py",
+    ]
+    assert "While $GPUYARD_PROJECT is set" in cli("init", new.with_name("whole")).err

@@ -1,5 +1,7 @@
 """`compare`: rank runs by a metric."""
 
+from typing import Annotated
+
 import typer
 
 from gpuyard.cli import options
@@ -11,12 +13,13 @@ def compare(
     runs: options.Runs,
     metric: options.Metric = None,
     lowest: options.Lowest = None,
+    best: Annotated[bool, typer.Option("--best", help="Print only the best run's id.")] = False,
     stack: options.Stack = None,
     as_json: options.Json = False,
 ) -> None:
     """Rank runs by a metric's last value, and show the settings that differ."""
     from gpuyard.cli.attach import open_stack
-    from gpuyard.cli.views.ranking import show_ranking
+    from gpuyard.cli.views.ranking import show_best, show_ranking
     from gpuyard.report.gather import find_runs
     from gpuyard.report.ranking import choose_goal, rank
 
@@ -30,9 +33,12 @@ def compare(
             "These runs have reported no metric.",
             next_step="Have the script write TensorBoard events or lines to $GPUYARD_METRICS, or set `metrics`.",
         )
-    show_ranking(output, goal, rank(found.plans, found.states, goal))
+    show = show_best if best else show_ranking
+    show(output, goal, rank(found.plans, found.states, goal))
 
 
 def register(app: typer.Typer) -> None:
-    examples = options.examples("compare last", "compare mnist-7f3a mnist-09c1 --metric score --highest")
+    examples = options.examples(
+        "compare last", "compare last --best", "compare mnist-7f3a mnist-09c1 --metric score --highest"
+    )
     app.command(rich_help_panel=options.RUNS, epilog=examples)(compare)

@@ -15,6 +15,11 @@ def fetch(
     attempt: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="The files of this attempt, in place of the last one's.")
     ] = None,
+    code: Annotated[bool, typer.Option("--code", help="Fetch the code too, as the run got it, into code/.")] = False,
+    include: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Only the results that match, in git's syntax, like '*.pt'. Repeatable."),
+    ] = None,
     stack: options.Stack = None,
     as_json: options.Json = False,
 ) -> None:
@@ -29,9 +34,10 @@ def fetch(
         states = handle.states()
         if not all(state.has_ended for state in states):
             output.warn(f"{handle.id} has not ended, so this is only what it has written so far.")
-        folders = handle.fetch(states, out, checkpoints, attempt)
+        folders = handle.fetch(states, out, checkpoints, attempt, code=code, include=include or ())
     show_summary(output, states, handle.sweep, folders)
 
 
 def register(app: typer.Typer) -> None:
-    app.command(rich_help_panel=options.RUNS, epilog=options.examples("fetch last --out results --checkpoints"))(fetch)
+    examples = options.examples("fetch last --out results --checkpoints", "fetch last --code --include logs/")
+    app.command(rich_help_panel=options.RUNS, epilog=examples)(fetch)

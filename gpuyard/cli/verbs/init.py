@@ -10,6 +10,7 @@ import typer
 
 from gpuyard.cli import options
 from gpuyard.cli.output import Output
+from gpuyard.errors import Refused
 
 
 def init(
@@ -29,15 +30,21 @@ def init(
         str | None,
         typer.Option(metavar="URL", help="The git URL or wheel that pipelines install. Default: this gpuyard's own."),
     ] = None,
+    minimal: Annotated[
+        bool, typer.Option("--minimal", help="Only a job file and the local stack, for code that you already have.")
+    ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Ask nothing, and take the defaults.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Make a project: stacks, a job, a training script and pipelines. Files that exist are kept."""
     from gpuyard.cli.views.questions import ask
     from gpuyard.scaffold.azure import Answers, left_to_do, public_key
-    from gpuyard.scaffold.project import project_files, project_name, write_project
+    from gpuyard.scaffold.project import minimal_files, project_files, project_name, write_project
     from gpuyard.scaffold.source import REQUIREMENTS, installed_source, named_source
+    from gpuyard.spec.project import PROJECT_VARIABLE, named_project_folder
 
+    if minimal and source is not None:
+        raise Refused("--source is for the pipelines, which --minimal leaves out.")
     output, root = Output(as_json), Path(os.path.abspath(folder or "."))
     name, origin = project_name(root, name), installed_source() if source is None else named_source(source)
     typed = {"region": region, "size": size, "allow": allow and " ".join(allow), "subscription": subscription}
@@ -45,12 +52,16 @@ def init(
     answers = Answers(**given, key=public_key(ssh_key))
     answers.stack()  # a bad option is refused before any question
     has_stacks, for_azure = (root / "stacks" / "Pulumi.dev.yaml").exists(), bool(given or ssh_key)
-    may_ask = output.is_terminal and sys.stdin.isatty() and not (yes or as_json or has_stacks)
+    may_ask = output.is_terminal and sys.stdin.isatty() and not (yes or minimal or as_json or has_stacks)
     if may_ask and (for_azure := for_azure or typer.confirm("Fill in the Azure stacks now?")):
         answers = ask(output, answers, given)
-    written = write_project(root, project_files(name, answers.stack(), origin))
+    elsewhere = None if (named := named_project_folder()) == root.resolve() else named
+    contents = project_files(name, answers.stack(), origin, minimal)
+    written = write_project(root, minimal_files(contents, root, for_azure, bool(elsewhere)) if minimal else contents)
 
     warnings = list(written.warnings)
+    if elsewhere and "Pulumi.yaml" in written.created + written.kept:
+        warnings.append(f"While ${PROJECT_VARIABLE} is set, commands use the stacks in {elsewhere}, and not these.")
     if origin.caution and REQUIREMENTS in written.created:
         warnings.append(origin.caution)
     if source is not None and REQUIREMENTS in written.kept:
@@ -65,13 +76,14 @@ def init(
     if to_do:
         output.line("\n  ".join(["Before `gpuyard up -s dev`, see to these in stacks/:", *to_do]))
     there = f"cd {shlex.quote(str(folder))} && " if root != Path.cwd() else ""
-    output.line(f"The project {name} is ready. Next: {there}gpuyard train", "bold")
+    ready = f"The project {name}" if "Pulumi.yaml" in written.created + written.kept else "The job"
+    output.line(f"{ready} is ready. Next: {there}gpuyard train", "bold")
     files = {"created": written.created, "kept": written.kept}
     output.document({"project": name, "folder": str(root), **files, "warnings": [*warnings, *to_do]})
 
 
 def register(app: typer.Typer) -> None:
     examples = options.examples(
-        "init vision", "init vision --region westeurope --size NC24ads_A100_v4 --allow 203.0.113.0/24"
+        "init vision", "init --minimal", "init vision --region westeurope --size NC24ads_A100_v4 --allow 203.0.113.0/24"
     )
     app.command(rich_help_panel=options.STACKS, epilog=examples)(init)

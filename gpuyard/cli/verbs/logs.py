@@ -12,6 +12,9 @@ def logs(
     run: options.Run,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
     rank: Annotated[int | None, typer.Option(min=0, metavar="N", help="Only this worker, without labels.")] = None,
+    tail: Annotated[
+        int | None, typer.Option("--tail", "-n", min=0, metavar="N", help="Begin with each worker's last N lines.")
+    ] = None,
     stack: options.Stack = None,
     as_json: options.Json = False,
 ) -> None:
@@ -23,14 +26,15 @@ def logs(
     from gpuyard.client.handle import RunHandle
 
     output = Output(as_json)
-    with open_stack(stack, output) as client:
+    with open_stack(stack, Output(aside=True)) as client:
         handle = RunHandle.find(client, run)
         with (
             LogPrinter(output, with_run=bool(handle.sweep), with_rank=rank is None) as printer,
             attached(handle, Output(aside=True)) if follow else contextlib.nullcontext(),
         ):
-            handle.logs(printer, follow, rank)
+            handle.logs(printer, follow, rank, tail)
 
 
 def register(app: typer.Typer) -> None:
-    app.command(rich_help_panel=options.RUNS, epilog=options.examples("logs last --follow --rank 0"))(logs)
+    examples = options.examples("logs last --follow --rank 0", "logs last --tail 20")
+    app.command(rich_help_panel=options.RUNS, epilog=examples)(logs)

@@ -5,6 +5,7 @@ from itertools import zip_longest
 
 from gpuyard import wording
 from gpuyard.cli.output import Output
+from gpuyard.errors import Refused
 from gpuyard.report.ranking import Goal, Standing
 from gpuyard.share.records import to_data
 
@@ -23,6 +24,24 @@ def show_ranking(output: Output, goal: Goal, standings: Sequence[Standing]) -> N
     output.table(["#", "run", "state", goal.metric, "ran", *differ_from], map(row, standings))
     if len(standings) > 1 and not differ_from:
         output.line("No setting differs.", "dim")
+    _document(output, goal, standings)
+
+
+def show_best(output: Output, goal: Goal, standings: Sequence[Standing]) -> None:
+    """Standard output gets the id alone, for `$(...)`."""
+    best, aside = standings[0], Output(aside=True)
+    if best.place is None:
+        raise Refused(f"No run is best: none has a finite `{goal.metric}`.")
+    if unfinished := sum(not one.state.has_ended for one in standings):
+        aside.warn(f"This may change, with {wording.count(unfinished, 'run')} still to end.")
+    if best.state.state != "succeeded":
+        aside.warn(f"No run with a value has succeeded. The state of this one is `{best.state.state}`.")
+    aside.line(f"By {goal}: {wording.metric(best.value)}", "dim")
+    output.line(best.plan.id)
+    _document(output, goal, [best])
+
+
+def _document(output: Output, goal: Goal, standings: Sequence[Standing]) -> None:
     runs = [
         to_data(one.state) | {"place": one.place, "value": one.value, "settings": one.settings} for one in standings
     ]

@@ -1,9 +1,7 @@
-"""Runs in a list, and one run's summary."""
+"""The summary of a run or of a sweep."""
 
-import time
 from collections import Counter
 from collections.abc import Collection, Sequence
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -23,24 +21,6 @@ _STYLES = {"succeeded": "bold green", "failed": "bold red", "cancelled": "bold y
 
 def metrics_line(metrics: Metrics, leave_out: Collection[str] = ()) -> str:
     return "  ".join(f"{name} {wording.metric(value)}" for name, value in metrics.items() if name not in leave_out)
-
-
-def run_rows(states: Sequence[RunState]) -> Rows:
-    def age(state: RunState) -> str:
-        then = datetime.fromisoformat(state.submitted_at).timestamp() if state.submitted_at else time.time()
-        return f"{wording.duration(time.time() - then)} ago"
-
-    return ["run", "state", "reason", "pool", "submitted", "ran"], [
-        [
-            one.id,
-            one.state,
-            one.reason or "",
-            f"{one.pool} (simulated)" if one.simulated else one.pool,
-            age(one),
-            wording.duration(one.ran_s),
-        ]
-        for one in states
-    ]
 
 
 def sweep_rows(states: Sequence[RunState]) -> Rows:

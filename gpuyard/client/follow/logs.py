@@ -2,10 +2,11 @@
 
 import codecs
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpuyard.client.batches import batches
+from gpuyard.client.follow.log_ends import LogStart
 from gpuyard.client.listener import Listener, LogLine
 from gpuyard.providers.base import Billed
 from gpuyard.runs.journal import Metrics, StoredRun
@@ -71,7 +72,16 @@ class _Pieces:
 
 
 class LogTail:
-    def __init__(self, share: Share, listener: Listener, rank: int | None = None, with_metrics: bool = False) -> None:
+    def __init__(
+        self,
+        share: Share,
+        listener: Listener,
+        rank: int | None = None,
+        with_metrics: bool = False,
+        starts: Mapping[str, LogStart] | None = None,
+    ) -> None:
+        """`starts` says, by run, where to begin. A run that it lacks is read from its first line."""
+        self._starts = starts
         self._share = share
         self._listener = listener
         self._rank = rank
@@ -84,10 +94,12 @@ class LogTail:
 
     def read_ahead(self, run: StoredRun, final: bool = False) -> None:
         """The first read of the next `advance`. It tells the listener nothing, so any thread may call it."""
+        self._skip_to_start(run)
         self._ahead = self._read(run, final) if self._attempt <= run.attempts else None
 
     def advance(self, run: StoredRun, final: bool = False) -> bool:
         """Pass on what is new, in bounded pieces. True if there was any. `final` reads to the end."""
+        self._skip_to_start(run)
         found = False
         while self._attempt <= run.attempts:
             pieces, self._ahead = self._ahead or self._read(run, final), None
@@ -100,6 +112,12 @@ class LogTail:
                     self._emit(run, rank, log.lines.feed(b"", final=True))
                 self._start(self._attempt + 1)
         return found
+
+    def _skip_to_start(self, run: StoredRun) -> None:
+        if self._starts and (start := self._starts.get(run.id)):
+            self._start(start.attempt)
+            self._logs.update({rank: _Log(offset) for rank, offset in start.offsets.items()})
+        self._starts = None
 
     def _start(self, attempt: int) -> None:
         self._attempt, self._logs = attempt, defaultdict[int, _Log](_Log)

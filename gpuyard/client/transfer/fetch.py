@@ -4,13 +4,16 @@ import contextlib
 import json
 import os
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpuyard import wording
 from gpuyard.client.listener import Listener
 from gpuyard.client.stack import Selection
+from gpuyard.client.transfer.code import CODE, fetch_code
 from gpuyard.client.transfer.download import Download, Item, items_below
+from gpuyard.client.transfer.include import Include
+from gpuyard.client.transfer.previous import move_aside
 from gpuyard.client.transfer.workdirs import WORKDIR, results_below, workdirs_of
 from gpuyard.errors import Refused
 from gpuyard.plan.value import Plan
@@ -21,6 +24,14 @@ from gpuyard.share.records import FORMAT, to_data
 
 DEFAULT_PARENT = Path("artifacts")
 _PARTS = ("output", "logs", "checkpoints", "metrics.jsonl", "run.json")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    checkpoints: bool = False
+    attempt: int | None = None  # None: the last
+    code: bool = False
+    include: Include | None = None  # None: all results
 
 
 def check_destination(out: Path | None) -> None:
@@ -40,46 +51,57 @@ def default_parent() -> Path:
 
 
 def fetch(
-    selection: Selection,
-    states: list[RunState],
-    out: Path | None,
-    listener: Listener,
-    checkpoints: bool = False,
-    attempt: int | None = None,
+    selection: Selection, states: list[RunState], out: Path | None, listener: Listener, wanted: Wanted
 ) -> dict[str, Path]:
-    """Returns each run's folder. The runs of a sweep get a folder each, inside the sweep's."""
+    """Returns each run's folder. The runs of a sweep get a folder each, inside the sweep's, and share one `code/`."""
     check_destination(out)
     for state in states:
-        if attempt is not None and not 1 <= attempt <= state.attempts:
+        if wanted.attempt is not None and not 1 <= wanted.attempt <= state.attempts:
             raise Refused(
-                f"{state.id} has no attempt {attempt}: it has had {wording.count(state.attempts, 'attempt')}."
+                f"{state.id} has no attempt {wanted.attempt}: it has had {wording.count(state.attempts, 'attempt')}."
             )
-    top = out or default_parent() / selection.id
+    share, top = selection.pool.share, out or default_parent() / selection.id
     folders = {plan.id: top / plan.id if selection.sweep else top for plan in selection.plans}
+    unused = [pattern for pattern in wanted.include.rules if pattern[0] != "!"] if wanted.include else []
     for plan, state in zip(selection.plans, states, strict=True):
         listener.phase(f"Fetching {plan.id}")
-        _fetch_one(selection.pool.share, plan, state, folders[plan.id], listener, checkpoints, attempt)
+        own = replace(wanted, code=False) if selection.sweep else wanted
+        offered = _fetch_one(share, plan, state, folders[plan.id], listener, own)
+        if wanted.include and unused:
+            used = wanted.include.used_by(offered)
+            unused = [pattern for pattern in unused if pattern not in used]
+    for pattern in unused:
+        hint = "" if wanted.checkpoints else " Checkpoints are searched only with --checkpoints."
+        listener.warn(f"No file of {selection.id} matches `{pattern}`.{hint}")
+    if wanted.code:
+        listener.phase("Fetching the code")
+        fetch_code(share, selection.plans[0], top, listener)
     return folders
 
 
 def _fetch_one(
-    share: Share, plan: Plan, state: RunState, folder: Path, listener: Listener, checkpoints: bool, attempt: int | None
-) -> None:
-    last = attempt or state.attempts
-    workdirs = workdirs_of(share, plan, last, or_earlier=state.has_ended and not attempt)
+    share: Share, plan: Plan, state: RunState, folder: Path, listener: Listener, wanted: Wanted
+) -> list[Item]:
+    """Returns all that there was to choose from."""
+    last = wanted.attempt or state.attempts
+    workdirs = workdirs_of(share, plan, last, or_earlier=state.has_ended and not wanted.attempt)
     folder.mkdir(parents=True, exist_ok=True)
-    _set_aside(folder, plan, last, {item.name.partition("/")[0] for item in workdirs.items}, listener)
+    has_code = _set_aside(folder, plan, last, {item.name.partition("/")[0] for item in workdirs.items}, listener)
     download = Download(share, folder, listener)
-    download.make_folder("output")
-    download.make_folder("logs")
+    if not wanted.include:
+        download.make_folder("output")
+        download.make_folder("logs")
     # First, so that a fetch that is cut short is known as this run's, and is continued.
-    record = {"format": FORMAT, **to_data(state), "fetched_attempt": last, "plan": to_data(plan)}
+    fetched = {"fetched_attempt": last, "fetched_code": has_code or wanted.code}
+    record = {"format": FORMAT, **to_data(state), **fetched, "plan": to_data(plan)}
     _write(folder / "run.json", json.dumps(record, indent=2) + "\n")
-    download.get([*_items(share, RunPaths(plan.id), last, checkpoints), *workdirs.items])
-    if not (folder / "metrics.jsonl").exists():
+    items = [*_items(share, RunPaths(plan.id), last, wanted.checkpoints), *workdirs.items]
+    download.get(wanted.include.choose(items) if wanted.include else items)
+    if not (wanted.include or (folder / "metrics.jsonl").exists()):
         _write(folder / "metrics.jsonl", "")
     for warning in workdirs.warnings:
         listener.warn(f"{plan.id}: {warning}")
+    return items
 
 
 def _items(share: Share, paths: RunPaths, last: int, checkpoints: bool) -> list[Item]:
@@ -94,8 +116,8 @@ def _items(share: Share, paths: RunPaths, last: int, checkpoints: bool) -> list[
     return items + (results_below(share, paths.checkpoints, "checkpoints", "checkpoints") if checkpoints else [])
 
 
-def _set_aside(folder: Path, plan: Plan, attempt: int, workdirs: set[str], listener: Listener) -> None:
-    """Results of another run or attempt are neither mixed with these nor lost."""
+def _set_aside(folder: Path, plan: Plan, attempt: int, workdirs: set[str], listener: Listener) -> bool:
+    """Results of another run or attempt are neither mixed with these nor lost. True if a fetched `code/` stays."""
     if (folder / "run.json").exists():  # without one, a `workdir` is the user's own, and moves only if it is in the way
         workdirs = set(filter(WORKDIR.fullmatch, os.listdir(folder)))
     present = [name for name in (*_PARTS, *sorted(workdirs)) if os.path.lexists(folder / name)]
@@ -105,19 +127,13 @@ def _set_aside(folder: Path, plan: Plan, attempt: int, workdirs: set[str], liste
         # A key that is used again after `rm` gives the same id.
         is_same_run = (earlier["id"], earlier["plan"]["origin"]["submitted_at"]) == (plan.id, plan.origin.submitted_at)
         if is_same_run and earlier.get("fetched_attempt", earlier["attempts"]) in (0, attempt):
-            return
+            return bool(earlier.get("fetched_code"))
         name = re.sub(r"[^a-z0-9-]", "", earlier["id"]) or name
+        if earlier.get("fetched_code") and os.path.lexists(folder / CODE):  # any other is the user's own
+            present.append(CODE)
     if present:
-        if (folder / "previous").is_symlink():
-            raise Refused(
-                f"{folder} holds other results, and its `previous` is a link.", next_step="Choose another folder."
-            )
-        candidates = (folder / "previous" / (f"{name}.{number}" if number else name) for number in range(10**6))
-        aside = next(path for path in candidates if not os.path.lexists(path))
-        aside.mkdir(parents=True)
-        for part in present:
-            (folder / part).rename(aside / part)
-        listener.warn(f"{folder} held other results. They are now in {aside}.")
+        listener.warn(f"{folder} held other results. They are now in {move_aside(folder, present, name)}.")
+    return False
 
 
 def _write(path: Path, text: str) -> None:
