@@ -1,4 +1,7 @@
-"""The bundle's `__main__.py`: `python3 BUNDLE agent|pull-ahead NODE.json`, or `python3 BUNDLE supervise FOLDER`."""
+"""The bundle's `__main__.py`: `python3 BUNDLE ROLE PATH [WORD...]`.
+
+The roles `agent` and `pull-ahead` take a NODE.json. `supervise`, `relay` and `enter` take a worker's folder.
+"""
 
 import sys
 from pathlib import Path
@@ -13,6 +16,14 @@ def main(role: str, path: Path) -> int:
         from gpuyard.agent.azure.pull_ahead import pull_ahead
 
         return pull_ahead(path)
+    if role == "relay":
+        from gpuyard.worker.visits.relay import relay
+
+        return relay(path)
+    if role == "enter":
+        from gpuyard.worker.visits.visitor import enter
+
+        return enter(path, sys.argv[3:])
     from gpuyard.worker.supervisor import supervise
 
     return supervise(path)

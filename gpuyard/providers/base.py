@@ -18,7 +18,8 @@ from gpuyard.share.records import seal
 from gpuyard.share.secrets import SecretStore
 
 if TYPE_CHECKING:  # importing Fabric is slow
-    from gpuyard.remote.connection import Connection
+    from gpuyard.remote.connection import Connection, NodeAccess
+    from gpuyard.runs.journal import StoredRun
 
 Warn = Callable[[str], None]
 
@@ -112,6 +113,14 @@ class Growable(Protocol):
 
     def idle_s_at(self, nodes: int) -> float | None:
         """After how long without work a pool of this size shrinks. None if it stays so."""
+
+
+@runtime_checkable
+class Brokered(Protocol):
+    """A pool whose workers are reached through its scheduler, and not by `connect` and their node's heartbeat."""
+
+    def reach_worker(self, run: "StoredRun", rank: int) -> "tuple[NodeAccess, str]":
+        """A new way to a live worker's node, which the caller closes, and the root of its `WorkerFolder` there."""
 
 
 @runtime_checkable

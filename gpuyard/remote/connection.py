@@ -39,6 +39,23 @@ class HostProcess(Stream, Protocol):
         """What it wrote to standard error, once it has ended."""
 
 
+class NodeAccess(Protocol):
+    """All that it takes to enter a node's workers and reach their ports. A `Connection` is one, and says more."""
+
+    @property
+    def is_up(self) -> bool: ...
+
+    def start(self, script: str) -> HostProcess:
+        """Run by `sh` on the node, as the workers' user. It needs no terminal: bytes pass unchanged, and at once."""
+
+    def forward(self, target: Address) -> Stream:
+        """A TCP connection that the node makes, so `localhost` is the node."""
+
+    def reaches(self, target: Address) -> bool: ...
+
+    def close(self) -> None: ...
+
+
 class Connection(ABC):
     """Several threads may use it at once."""
 

@@ -137,9 +137,9 @@ def _run(command: list[str], timeout_s: float, may_prompt: bool) -> int | None:
 
 
 def _command(route: Route, own: list[str], logs: Sequence[Path | None], is_batch: bool) -> list[str]:
-    options = [*_ALWAYS.items(), ("UserKnownHostsFile", " ".join(map(_path, route.known_hosts)) or os.devnull)]
+    options = [*_ALWAYS.items(), ("UserKnownHostsFile", " ".join(map(quoted_path, route.known_hosts)) or os.devnull)]
     # To name one key drops the default ones, and to name one twice does no harm.
-    options += [("IdentityFile", _path(route.identity))] if route.identity else []
+    options += [("IdentityFile", quoted_path(route.identity))] if route.identity else []
     options += [("IdentityFile", _quoted(key)) for key, path in route.identities.items() if os.path.exists(path)]
     options += [("HostKeyAlias", route.key_name)] if route.get("HostKeyAlias") else []
     options += [("BatchMode", "yes"), ("ConnectTimeout", f"{route.connect_s:.0f}")] if is_batch else []
@@ -172,7 +172,7 @@ def _explain(route: Route, logs: list[str]) -> HostError:
     return failures.unreachable(route, "it did not answer")
 
 
-def _path(path: str) -> str:
+def quoted_path(path: str) -> str:
     return _quoted(_literal(path))
 
 

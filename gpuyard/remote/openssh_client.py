@@ -31,7 +31,7 @@ class OpenSshConnection(Connection):
         self.route = route
         self._master = master
         self._lock = threading.Lock()
-        self._streams: weakref.WeakSet[_Socket] = weakref.WeakSet()
+        self._streams: weakref.WeakSet[SocketStream] = weakref.WeakSet()
         self._listeners: dict[Address, str] = {}
         self._is_closed = False
 
@@ -82,7 +82,7 @@ class OpenSshConnection(Connection):
                 self._ask_master("cancel", path, target)
         self._master.release()
 
-    def _forward(self, target: Address) -> "_Socket":
+    def _forward(self, target: Address) -> "SocketStream":
         """Through a socket on which the master listens. `ssh -W` would cost a process for each connection."""
         with self._lock:
             self._check_open()
@@ -91,7 +91,7 @@ class OpenSshConnection(Connection):
                 self._ask_master("forward", path, target)
                 self._listeners[target] = path
             sock = socket.socket(socket.AF_UNIX)
-            self._streams.add(stream := _Socket(sock))
+            self._streams.add(stream := SocketStream(sock))
             try:
                 sock.connect(self._listeners[target])
             except OSError:
@@ -115,7 +115,7 @@ class OpenSshConnection(Connection):
             raise ConnectionError("it was closed")
 
 
-class _Socket:
+class SocketStream:
     def __init__(self, sock: socket.socket) -> None:
         self._socket = sock
 
@@ -144,7 +144,7 @@ class _Socket:
         programs.hang_up(self._socket)
 
 
-class _SshProcess(_Socket):
+class _SshProcess(SocketStream):
     def __init__(self, arguments: list[str], master: str) -> None:
         self._ssh = programs.Piped(arguments)
         self._master = master

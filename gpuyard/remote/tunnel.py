@@ -5,7 +5,7 @@ import socket
 import threading
 
 from gpuyard.errors import Refused
-from gpuyard.remote.connection import Address, Connection, Stream
+from gpuyard.remote.connection import Address, NodeAccess, Stream
 from gpuyard.remote.programs import hang_up
 
 
@@ -17,14 +17,14 @@ class Tunnel:
         except OSError as error:
             raise Refused(f"Cannot listen on port {port}: {error.strerror}.", next_step="Choose another.") from error
         self.port: int = self._server.getsockname()[1]
-        self._route: tuple[Connection, Address] | None = None
+        self._route: tuple[NodeAccess, Address] | None = None
         threading.Thread(target=self._accept, daemon=True).start()
 
     @property
     def is_up(self) -> bool:
         return bool(self._route and self._route[0].is_up)
 
-    def route(self, connection: Connection, target: Address) -> None:
+    def route(self, connection: NodeAccess, target: Address) -> None:
         """The tunnel now owns the connection."""
         self._drop()
         self._route = connection, target

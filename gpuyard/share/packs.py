@@ -66,6 +66,11 @@ def unpack(packs: Iterable[Path], into: Path, progress: Callable[[int], None], r
         os.chmod(folder, 0o555)
 
 
+def members_of(pack: Path) -> list[Member]:
+    with open(patiently(functools.partial(os.open, pack, os.O_RDONLY)), "rb") as source:
+        return _members(pack, source)
+
+
 def _members(pack: Path, source: BinaryIO) -> list[Member]:
     line = source.readline(64 * CHUNK_BYTES)
     if digest(line) != pack.name:

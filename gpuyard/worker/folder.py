@@ -11,6 +11,7 @@ from gpuyard.plan.worker import Folders
 from gpuyard.runs.journal import Backtraces, Exit, Held, Ready
 from gpuyard.runs.liveness import Progress
 from gpuyard.share.layout import RunPaths
+from gpuyard.worker.visits.relay import DOOR
 
 
 class WorkerKey(NamedTuple):
@@ -71,6 +72,13 @@ class Status:
 
 
 @dataclass(frozen=True)
+class SyncedFiles:
+    """The size and time of modification of each file that an edit has put into the working folder."""
+
+    stamps: dict[str, list[int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class WorkerFolder:
     root: Path
 
@@ -102,6 +110,25 @@ class WorkerFolder:
     @property
     def bell(self) -> Path:
         return self.root / "bell"
+
+    @property
+    def door(self) -> Path:
+        """The socket on which the supervisor receives visitors."""
+        return self.root / DOOR
+
+    @property
+    def relay_script(self) -> Path:
+        """Joins its input and output to the door. Clients of any later release run it, so its name never changes."""
+        return self.root / "relay"
+
+    @property
+    def enter_script(self) -> Path:
+        """`shell`, for somebody who is on the node."""
+        return self.root / "enter"
+
+    @property
+    def synced(self) -> Path:
+        return self.root / "synced.json"
 
     @property
     def reserve(self) -> Path:

@@ -24,6 +24,7 @@ from gpuyard.plan.worker import Folders
 from gpuyard.runs.journal import Backtraces, Exit, Ready
 from gpuyard.runs.liveness import Progress, WorkerPhase
 from gpuyard.worker import limits, reach, share_watch
+from gpuyard.worker.dev.hold import DevHold
 from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.folder import Assignment, Orders, Status, WorkerFolder
 from gpuyard.worker.job import JobProcess, describe_status, write_control
@@ -36,6 +37,7 @@ from gpuyard.worker.runtimes import processes
 from gpuyard.worker.runtimes.base import Stopper
 from gpuyard.worker.runtimes.choice import runtime_for
 from gpuyard.worker.saving.saver import FileSaver
+from gpuyard.worker.visits.door import Door
 from gpuyard.worker.watchers import gpus_in_use, watch_checkpoints, watch_disk, watch_gpus
 
 _TICK_S = 0.1
@@ -59,6 +61,8 @@ class Supervisor:
         self._bell = Bell(folder.bell)
         self._recorder = Recorder(folder, assignment, secrets.values())
         self._runtime = runtime_for(assignment)
+        self._door = Door(folder, assignment, self._runtime)
+        self._dev: DevHold | None = None
         self._share = share_watch.share_of(assignment)
         self._has_missed_the_share = False
         self._orders = Orders()
@@ -84,6 +88,7 @@ class Supervisor:
         self._in_background(self._recorder.keep_copying)
         self._in_background(lambda: share_watch.watch_share(self._share))
         record = self._get_ready() or self._run_job()
+        self._close_door(record)
         self._ended = self._ended or time.monotonic()
         self._publish("stopping")
         finishing = self._in_background(lambda: self._finish(record))
@@ -118,6 +123,9 @@ class Supervisor:
         with self._creating:
             command, seen = self._runtime.create(folders, ready.image)
         write_control(folder, assignment, seat, seen, self._secrets)
+        if plan.dev_idle_s is not None:
+            self._dev = DevHold(folder, assignment, self._recorder, self._door, self._fail)
+        self._door.admit(seen.control, self._dev.services if self._dev else {})
         self._scalars = ScalarWatch(folder, assignment, folders, self._recorder)
         self._note("waiting for the other workers")
         self._prepared = command, folders, replace(ready, at=time.time())
@@ -144,11 +152,13 @@ class Supervisor:
         self._in_background(self._scalars.follow_events)
         if self._assignment.plan.metrics:
             self._in_background(self._scalars.follow_log)
+        if dev := self._dev:
+            self._in_background(lambda: dev.watch(self._runtime))
         stop = self._wait_until(lambda: job.status is not None, "running")
         if not stop:
             job.drain(timeout_s=0.05)  # its last words may show that a failure was only a broken pipe
         failures = read_failures(self._folder, self._assignment.plan)  # before a stop makes more lines fail
-        self._warnings += warnings_of(failures)
+        self._warnings += warnings_of(failures) + (self._dev.warnings if self._dev else [])
         if stop:
             self._stop(job, stop)
             return stop
@@ -210,6 +220,7 @@ class Supervisor:
 
     def _stop(self, job: JobProcess, why: Exit) -> None:
         """TERM, and time for all its processes to end. What is left after that is killed by `_finish`."""
+        self._close_door(why)
         grace_s = self._assignment.plan.grace_s
         if self._orders.stop == "with_checkpoint" or why.reason == "budget":
             grace_s = max(grace_s, limits.CHECKPOINT_GRACE_S)
@@ -224,6 +235,11 @@ class Supervisor:
             stopper.advance(alive)
             self._bell.wait(_TICK_S)
             self._look("stopping")
+
+    def _close_door(self, record: Exit) -> None:
+        why = record.message and f"It {self._recorder.mask(record.message).removeprefix('It ')}"
+        is_evicted = self._orders.stop == "with_checkpoint"
+        self._door.close(why, may_be_retried=is_evicted or record.reason in ("node_lost", "fenced"))
 
     def _inspect(self) -> None:
         from gpuyard.worker.inspection import dump_backtraces

@@ -18,30 +18,27 @@ def spark_ui(
 ) -> None:
     """Open an SSH tunnel to a run's Spark UI, until the run ends or Ctrl-C."""
     from gpuyard.cli.attach import open_stack
-    from gpuyard.client.attach.web_ui import serve_ui
+    from gpuyard.client.attach.forward import Forwarded, PortForward
+    from gpuyard.client.handle import RunHandle
     from gpuyard.engines.spark import UI_PORT
     from gpuyard.errors import Refused
 
     output = Output(as_json)
 
-    def opened(url: str, is_tunnel: bool) -> None:
-        output.line(f"The Spark UI is at {url}")
-        if is_tunnel:
+    def opened(where: Forwarded) -> bool:
+        output.line(f"The Spark UI is at {where.url}")
+        if where.is_tunnel:
             output.line("Ctrl-C closes the tunnel, and leaves the run be.")
-        output.document({"id": selection.id, "url": url, "tunnel": is_tunnel})
+        output.document({"id": handle.id, "url": where.url, "tunnel": where.is_tunnel})
+        return where.is_tunnel
 
     with open_stack(stack, output) as client:
-        selection = client.find(run)
-        if selection.sweep:
-            raise Refused(
-                f"{selection.id} is a sweep.", next_step=f"Name one of its runs, like {selection.plans[0].id}."
-            )
-        if selection.plans[0].engine != "spark":
-            raise Refused(f"{selection.id} is not a Spark run: its engine is {selection.plans[0].engine}.")
-        output.line(f"Looking for the Spark master of {selection.id}.")
-        if not serve_ui(selection, UI_PORT, port, opened):
-            step = "`gpuyard logs` has the driver's log."
-            raise Refused(f"{selection.id} has ended, and its Spark cluster with it.", next_step=step)
+        handle = RunHandle.find(client, run)
+        if handle.plans[0].engine != "spark":
+            raise Refused(f"{handle.id} is not a Spark run: its engine is {handle.plans[0].engine}.")
+        forward = PortForward(handle, lambda leased: leased[UI_PORT], local=port)
+        output.line(f"Looking for the Spark master of {handle.id}.")
+        forward.serve(opened)
 
 
 def register(app: typer.Typer) -> None:

@@ -23,12 +23,25 @@ else
   }
 fi
 
+# The supervisor keeps the variables for visitors. They hold secrets, so they go through a pipe. It is opened for
+# reading too, which never waits.
+_gpuyard_report_exports() {
+  [ -p "$_gpuyard_control/exports" ] || return 0
+  {
+    export -p
+    # shellcheck disable=SC3045 # only in bash
+    if [ -n "${BASH_VERSION:-}" ]; then export -pf; fi
+    command printf '\0'
+  } 1<>"$_gpuyard_control/exports"
+} 2>/dev/null
+
 _gpuyard_prepare() {
   . "$_gpuyard_control/variables.sh"
   : >"$_gpuyard_control/variables.sh" # it held the secrets
   if [ -d "$_gpuyard_control/hook" ]; then
     export PYTHONPATH="$_gpuyard_control/hook${PYTHONPATH:+:$PYTHONPATH}"
   fi
+  _gpuyard_report_exports
   # shellcheck disable=SC3045 # every shell in use has these options
   ulimit -S -n "$(ulimit -H -n)" 2>/dev/null
 }
@@ -110,6 +123,7 @@ _gpuyard_after_setup() {
 _gpuyard_start() {
   _gpuyard_limit_threads
   _gpuyard_link_checkpoints
+  _gpuyard_report_exports
   _gpuyard_mark_start
   set -- "${BASH:-/bin/sh}" "$0" "$_gpuyard_control" command
   if [ -n "$_gpuyard_launcher" ]; then

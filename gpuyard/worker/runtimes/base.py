@@ -23,6 +23,12 @@ class Runtime(Protocol):
         It has no GPU, and is never more than the node's user. Also the folders as it will see them.
         """
 
+    def enter(self, with_terminal: bool, variables: Sequence[str]) -> list[str]:
+        """The words before a command that run it in the live worker, as its user and in its working folder.
+
+        They are run in that folder on the node. `variables` names those of their environment that it must get.
+        """
+
     def pids(self) -> list[int]:
         """Its live processes, as the node sees them."""
 

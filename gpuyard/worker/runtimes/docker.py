@@ -20,6 +20,7 @@ from gpuyard.worker.runtimes.termination import Process
 
 _DEADLINE_S = 60.0
 _RECLAIM_S = 600.0
+_NEVER_TYPED = "ctrl-^,ctrl-^,ctrl-],ctrl-^"
 
 
 class DockerRuntime:
@@ -73,6 +74,11 @@ class DockerRuntime:
             Path(folders.control, "image-has-user").touch()
         arguments = container.script_arguments(self._assignment.worker_id, image, folders, self._user, list(accounts))
         return ["docker", "run", *arguments], container.inside(folders)
+
+    def enter(self, with_terminal: bool, variables: Sequence[str]) -> list[str]:
+        # Docker's own keys for leaving begin with Ctrl-P, which it would hold back from the shell.
+        terminal = ["--tty", f"--detach-keys={_NEVER_TYPED}"] if with_terminal else []
+        return ["docker", "exec", "--interactive", *terminal, *(f"--env={name}" for name in variables), self._name]
 
     def pids(self) -> list[int]:
         if self._info.result().cgroup_driver == "none":  # `docker top` reads the container's cgroup

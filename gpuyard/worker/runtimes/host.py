@@ -24,6 +24,9 @@ class HostRuntime:
     def script_runner(self, folders: Folders, image: str) -> tuple[list[str], Folders]:
         return ["/bin/sh", "-s"], folders
 
+    def enter(self, with_terminal: bool, variables: Sequence[str]) -> list[str]:
+        return []
+
     def pids(self) -> list[int]:
         return list(dict.fromkeys([*processes.descendants(os.getpid()), *processes.marked(self._id)]))
 

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -18,6 +19,8 @@ _KILL_S = 10.0
 _TERM_BIT = 1 << (signal.SIGTERM - 1)
 
 _own: set[int] = set()  # children that work for the supervisor, and are no part of the job
+_awaited: set[int] = set()  # children that end with the job, and whose status a thread waits for
+_reaping = threading.Lock()
 
 
 def adopt_orphans() -> None:
@@ -50,6 +53,20 @@ def end_own(process: "subprocess.Popen[bytes]") -> int:
         process.communicate()
     status = process.wait()
     _own.discard(process.pid)
+    return status
+
+
+def start_awaited(start: Callable[[], "subprocess.Popen[bytes]"]) -> "subprocess.Popen[bytes]":
+    """A child that is not collected as an orphan, but left to `await_end`."""
+    with _reaping:
+        process = start()
+        _awaited.add(process.pid)
+    return process
+
+
+def await_end(process: "subprocess.Popen[bytes]") -> int:
+    status = process.wait()
+    _awaited.discard(process.pid)
     return status
 
 
@@ -127,9 +144,9 @@ def kill_all(find: Callable[[], list[int]]) -> None:
 def reap_orphans(keep: int) -> None:
     """Collect adopted processes that have ended. `keep` and our own are left to the threads that wait for them."""
     if sys.platform == "linux":
-        with contextlib.suppress(ChildProcessError):
+        with _reaping, contextlib.suppress(ChildProcessError):
             while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-                if ended.si_pid == keep or ended.si_pid in _own:
+                if ended.si_pid == keep or ended.si_pid in _own or ended.si_pid in _awaited:
                     return
                 os.waitpid(ended.si_pid, 0)
 

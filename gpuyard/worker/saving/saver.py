@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gpuyard import wording
 from gpuyard.node.home import Home
+from gpuyard.node.local_files import load
 from gpuyard.plan.container import inside
 from gpuyard.plan.value import Keep
 from gpuyard.runs import kept
@@ -19,7 +20,7 @@ from gpuyard.share import layout
 from gpuyard.share.disk import open_up
 from gpuyard.share.protocol import CHUNK_BYTES, Entry, Upload
 from gpuyard.share.records import seal
-from gpuyard.worker.folder import Assignment, WorkerFolder, folders_of
+from gpuyard.worker.folder import Assignment, SyncedFiles, WorkerFolder, folders_of
 from gpuyard.worker.saving.unsaved import leave_on_node
 from gpuyard.worker.saving.working_folder import Contents, look_through, started_ns
 from gpuyard.worker.share_watch import share_of
@@ -57,6 +58,7 @@ class FileSaver:
         """Before a container's files are given back to the user, since that counts as a change to all of them."""
         if self._since_ns is not None and self._keep.enabled:
             self._contents = look_through(str(self._folder.code), self._since_ns, self._keep)
+            self._leave_out_edits()
 
     def save(self) -> Saved:
         if self._since_ns is None:
@@ -71,6 +73,15 @@ class FileSaver:
                 return Saved()
             left_out |= failed
         return Saved(names, [*warnings, *self._leave(left_out)])
+
+    def _leave_out_edits(self) -> None:
+        """What came from the client while the worker ran is code, and not a result."""
+        stamps = (load(SyncedFiles, self._folder.synced) or SyncedFiles()).stamps
+        changed, self._contents.changed = self._contents.changed, []
+        for entry in changed:
+            size, modified_ns = stamps.get(entry.path, (None, None))
+            is_edit = modified_ns == entry.modified_ns and (size == entry.size or entry.kind == "link")
+            (self._contents.unchanged if is_edit else self._contents.changed).append(entry)
 
     def _unlinked_checkpoints(self) -> Iterator[str]:
         for name in self._assignment.plan.checkpoints:
