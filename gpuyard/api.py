@@ -7,15 +7,19 @@ import contextlib
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpuyard.client.follow.stream import stream_lines
 from gpuyard.client.handle import RunHandle
 from gpuyard.client.listener import Listener, LogLine
-from gpuyard.client.stack import StackClient
+from gpuyard.client.listing import RunFilter, find_runs
+from gpuyard.client.old_runs import find_old_runs
+from gpuyard.client.remove import remove
+from gpuyard.client.stack import StackClient, refuse_if_in_doubt
 from gpuyard.client.submit.interrupts import InterruptedLate
-from gpuyard.client.submit.prepare import prepare
+from gpuyard.client.submit.prepare import Prepared, prepare
+from gpuyard.client.submit.rerun import prepare_rerun
 from gpuyard.errors import GpuyardError, HostError, Refused
 from gpuyard.runs.state import AttemptState, Cost, RunState, WorkerState
 from gpuyard.spec.project import Target, select_target
@@ -32,6 +36,10 @@ __all__ = [
     "WorkerState",
     "find",
     "find_sweep",
+    "remove_older_than",
+    "rerun",
+    "run",
+    "runs",
     "submit",
     "submit_sweep",
 ]
@@ -50,10 +58,11 @@ _LISTENER = _Warnings()
 class Run:
     """A run on a stack. It goes on whether or not this object, or this process, does."""
 
-    def __init__(self, id: str, target: Target) -> None:
+    def __init__(self, id: str, target: Target, doubt: str = "") -> None:
         self.id = id
         self.stack = target.name
         self._target = target
+        self._doubt = doubt  # set if it was found as `last`, and may not be the caller's own
 
     def __repr__(self) -> str:
         return f"<Run {self.id} on {self.stack}>"
@@ -71,25 +80,42 @@ class Run:
             raise TimeoutError(f"{self.id} is still {state.state} after {timeout_s:g} s.")
         return state
 
-    def logs(self, *, follow: bool = False, rank: int | None = None) -> Iterator[LogLine]:
-        """Its lines so far, or with `follow` until it ends."""
+    def logs(self, *, follow: bool = False, rank: int | None = None, tail: int | None = None) -> Iterator[LogLine]:
+        """Its lines so far, or only each worker's last `tail`. With `follow` they go on until it ends."""
 
         def read(listener: Listener) -> None:
             with self._open() as handle:
-                handle.logs(listener, follow, rank)
+                handle.logs(listener, follow, rank, tail)
 
         return stream_lines(read, _LISTENER.warn)
 
-    def fetch(self, out: _Path | None = None, *, checkpoints: bool = False, attempt: int | None = None) -> Path:
+    def fetch(
+        self,
+        out: _Path | None = None,
+        *,
+        checkpoints: bool = False,
+        attempt: int | None = None,
+        code: bool = False,
+        include: str | Iterable[str] = (),
+    ) -> Path:
         """The folder that now holds its output, kept files, logs and metrics. Default: artifacts/ID."""
         with self._open() as handle:
-            folders = handle.fetch(handle.states(), None if out is None else Path(out), checkpoints, attempt)
+            folders = handle.fetch(
+                handle.states(), None if out is None else Path(out), checkpoints, attempt, code=code, include=include
+            )
         return folders[self.id].absolute()
 
     def cancel(self) -> RunState:
         """Stop it, and wait until its workers are gone."""
+        refuse_if_in_doubt(self.id, self._doubt)
         with self._open() as handle:
             return handle.cancel()[0]
+
+    def remove(self) -> None:
+        """Remove it from the share for good. It must have ended."""
+        refuse_if_in_doubt(self.id, self._doubt)
+        with self._open() as handle:
+            remove([handle.selection])
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[RunHandle]:
@@ -104,9 +130,10 @@ def submit(
     settings: Mapping[str, object] | None = None,
     key: str | None = None,
     resume: str | None = None,
+    arguments: Sequence[str] = (),
 ) -> Run:
     """Start a run, as `gpuyard train --detach` does. `settings` override the file's fields, as `--set` does."""
-    return _submit(job, stack, settings, key, resume, only_one=True)[0]
+    return _submit(stack, _planner(Path(job), settings, key, resume, arguments), only_one=True)[0]
 
 
 def submit_sweep(
@@ -116,9 +143,35 @@ def submit_sweep(
     settings: Mapping[str, object] | None = None,
     key: str | None = None,
     resume: str | None = None,
+    arguments: Sequence[str] = (),
 ) -> list[Run]:
     """The same for a job with `sweep`: one run a combination."""
-    return _submit(job, stack, settings, key, resume, only_one=False)
+    return _submit(stack, _planner(Path(job), settings, key, resume, arguments), only_one=False)
+
+
+def run(
+    command: str | Sequence[str],
+    *,
+    stack: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    key: str | None = None,
+    resume: str | None = None,
+) -> Run:
+    """Start a shell line or a list of words, with the current folder as its code, as `gpuyard run --detach` does."""
+    words = command if isinstance(command, str) else _words(command)
+    return _submit(stack, _planner(None, settings, key, resume, (), words), only_one=True)[0]
+
+
+def rerun(
+    name: str,
+    *,
+    stack: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    failed: bool = False,
+    key: str | None = None,
+) -> list[Run]:
+    """Start a run or a sweep again, as `gpuyard rerun --detach` does. A single run gives a list of one."""
+    return _submit(stack, lambda client: prepare_rerun(client, name, _overrides(settings), failed, key), only_one=False)
 
 
 def find(name: str, *, stack: str | None = None) -> Run:
@@ -132,20 +185,47 @@ def find(name: str, *, stack: str | None = None) -> Run:
 def find_sweep(name: str, *, stack: str | None = None) -> list[Run]:
     """All runs of a sweep."""
     with StackClient(select_target(stack), _LISTENER) as client:
-        return [Run(plan.id, client.target) for plan in client.find(name).plans]
+        found = client.find(name)
+        return [Run(plan.id, client.target, found.doubt) for plan in found.plans]
 
 
-def _submit(
-    job: _Path,
-    stack: str | None,
+def runs(
+    *,
+    stack: str | None = None,
+    mine: bool = False,
+    user: str | None = None,
+    state: str | Iterable[str] | None = None,
+    name: str | None = None,
+    limit: int | None = 20,
+) -> list[RunState]:
+    """The latest runs that meet the filters, newest first, as `gpuyard runs --json` lists them. `limit=None` is all."""
+    wanted = RunFilter.of(mine, user, state, name)
+    with StackClient(select_target(stack), _LISTENER) as client:
+        return find_runs(client, wanted, limit)
+
+
+def remove_older_than(
+    age: str, *, stack: str | None = None, user: str | None = None, everyone: bool = False
+) -> list[str]:
+    """As `gpuyard rm --older-than AGE --yes` does, with an age like `30d`. Returns the ids."""
+    with StackClient(select_target(stack), _LISTENER) as client:
+        return remove(find_old_runs(client, age, user, everyone).selections)
+
+
+def _planner(
+    job: Path | None,
     settings: Mapping[str, object] | None,
     key: str | None,
     resume: str | None,
-    only_one: bool,
-) -> list[Run]:
-    overrides = [f"{field}={_as_typed(value)}" for field, value in (settings or {}).items()]
+    arguments: Sequence[str],
+    command: str | list[str] | None = None,
+) -> Callable[[StackClient], Prepared]:
+    return lambda client: prepare(client, job, _overrides(settings), key, resume, _words(arguments), command)
+
+
+def _submit(stack: str | None, plan_runs: Callable[[StackClient], Prepared], only_one: bool) -> list[Run]:
     with StackClient(select_target(stack), _LISTENER) as client:
-        prepared = prepare(client, Path(job), overrides, key, resume)
+        prepared = plan_runs(client)
         plans = prepared.selection.plans
         if only_one and len(plans) > 1:
             raise Refused(f"This job is a sweep of {len(plans)} runs.", next_step="Call submit_sweep.")
@@ -161,6 +241,16 @@ def _submit(
         if error := handle.start().error:  # the runs are queued, and a caller without them could not cancel them
             _LISTENER.warn(f"{handle.id} is queued, and `wait` tries again to start it. {error}")
         return [Run(plan.id, client.target) for plan in handle.plans]
+
+
+def _words(words: Sequence[object]) -> list[str]:
+    if isinstance(words, str):
+        raise Refused("`arguments` is a list of words, not one text.")
+    return [str(word) for word in words]
+
+
+def _overrides(settings: Mapping[str, object] | None) -> list[str]:
+    return [f"{field}={_as_typed(value)}" for field, value in (settings or {}).items()]
 
 
 def _as_typed(value: object) -> str:

@@ -1,4 +1,4 @@
-"""Remove ended runs from the share, with the code, inputs and images that only they used."""
+"""Remove ended runs from the share, with the code, inputs, images and packages that only they used."""
 
 import contextlib
 import time
@@ -94,7 +94,7 @@ def _packs(plans: list[Plan]) -> set[str]:
 
 
 def _builds(plans: list[Plan]) -> set[str]:
-    return {plan.build.digest for plan in plans if plan.build}
+    return {build for plan in plans for build in plan.builds}
 
 
 def _keys(plans: list[Plan]) -> set[str]:

@@ -13,7 +13,7 @@ from gpuyard.plan import fit
 from gpuyard.plan.engine import Engine
 from gpuyard.plan.offer import Offer
 from gpuyard.plan.placement import place
-from gpuyard.plan.value import Build, Input, Keep, KeepRule, Login, Origin, Plan, Shape, Snapshot
+from gpuyard.plan.value import Build, Input, Invocation, Keep, KeepRule, Login, Origin, Packages, Plan, Shape, Snapshot
 from gpuyard.spec.job import Job, JobFile
 from gpuyard.spec.problems import SpecError, suggest
 
@@ -34,6 +34,8 @@ class Submission:
     key: str | None = None
     resumes: str | None = None
     ignored: Sequence[str] = ()
+    packages: Packages | None = None
+    invocation: Invocation | None = None
 
 
 def shape_on(job: Job, engine: Engine, offer: Offer) -> Shape:
@@ -90,6 +92,7 @@ def make_plans(file: JobFile, engine: Engine, offer: Offer, submission: Submissi
         build=build,
         login=_login(job) if image else None,
         root=job.root and bool(image),
+        packages=submission.packages,
         code=submission.code,
         ignored=_worth_naming(submission.ignored),
         inputs_in_code=_inputs_in_code(job),
@@ -110,15 +113,21 @@ def make_plans(file: JobFile, engine: Engine, offer: Offer, submission: Submissi
         require=dict(job.require),
         key=submission.key,
         resumes=submission.resumes,
+        invocation=submission.invocation,
         origin=submission.origin,
         notes=notes,
         warnings=job_warnings(job),
-        features=_features(job) + (["allowed_gpus"] if allowed_gpus else []),
+        features=_features(job, allowed_gpus=allowed_gpus, packages=submission.packages),
         extra=engine_fields(file, engine, offer),
     )
     if not job.sweep:
         return [plan]
-    combinations = [dict(zip(job.sweep, values, strict=True)) for values in itertools.product(*job.sweep.values())]
+    return trials(
+        plan, [dict(zip(job.sweep, values, strict=True)) for values in itertools.product(*job.sweep.values())]
+    )
+
+
+def trials(plan: Plan, combinations: Sequence[dict[str, str]]) -> list[Plan]:
     return [
         replace(plan, id=f"{plan.id}-{number:0{len(str(len(combinations)))}d}", sweep=plan.id, sweep_values=values)
         for number, values in enumerate(combinations, 1)
@@ -143,9 +152,9 @@ def job_warnings(job: Job) -> list[str]:
     ]
 
 
-def _features(job: Job) -> list[str]:
+def _features(job: Job, **others: object) -> list[str]:
     used = {"checkpoints": job.checkpoints, "keep": job.keep != [], "metrics": job.metrics, "strict": job.strict}
-    return [name for name, is_used in used.items() if is_used]
+    return [name for name, is_used in (used | others).items() if is_used]
 
 
 def _keep(patterns: list[str] | None) -> Keep:

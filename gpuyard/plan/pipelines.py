@@ -30,6 +30,13 @@ class Command(NamedTuple):
     program: str
 
 
+class Token(NamedTuple):
+    line: int
+    kind: str  # word or operator
+    text: str
+    start: int
+
+
 @dataclass(frozen=True)
 class Pipelines:
     tested: frozenset[Command]  # every member of the pipelines and lone commands whose failure the script expects
@@ -101,7 +108,7 @@ def _has_fallback(chain: list[_Pipeline], start: int) -> bool:
 def _split(text: str) -> Iterator[_Pipeline]:
     """A single command counts as a pipeline of one."""
     pipeline, in_condition = _Pipeline(), False
-    for line, kind, token in _tokens(text):
+    for line, kind, token, _ in tokens(text):
         words = pipeline.members[-1]
         if kind == "word" and not words and token in _PREFIXES:
             in_condition = token in _CONDITIONS or (in_condition and token not in _BODIES)
@@ -120,7 +127,7 @@ def _split(text: str) -> Iterator[_Pipeline]:
             pipeline = _Pipeline()
 
 
-def _tokens(text: str) -> Iterator[tuple[int, str, str]]:
+def tokens(text: str) -> Iterator[Token]:
     """Words and operators with their lines, without comments and the bodies of here-documents."""
     text, position, line = text + "\n", 0, 1
     here_ends: list[str] = []
@@ -128,7 +135,7 @@ def _tokens(text: str) -> Iterator[tuple[int, str, str]]:
         match = _TOKEN.match(text, position)
         end = match.end() if match else position + 1
         if match and match.lastgroup in ("word", "operator"):
-            yield line, match.lastgroup, match[0]
+            yield Token(line, match.lastgroup, match[0], position)
         elif match and match["here_end"]:
             here_ends.append(re.sub(r"""['"\\]""", "", match["here_end"]))
         while here_ends and text[position] == "\n":

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from gpuyard.plan.pipelines import Command, find_pipelines
 from gpuyard.plan.value import Plan
 
+VENV = "venv"  # in the control folder
+
 # bash computes these on each use until they are unset, or sets them when it starts.
 _BASHS_OWN = {"BASH_ALIASES", "BASH_CMDS", "COMP_WORDBREAKS", "DIRSTACK", "EPOCHREALTIME", "EPOCHSECONDS", "GROUPS"}
 _BASHS_OWN |= {"HISTCMD", "IFS", "OPTERR", "OPTIND", "RANDOM", "SECONDS", "SRANDOM"}
@@ -23,6 +25,11 @@ def variables_script(variables: Mapping[str, str]) -> str:
 def _export(name: str, value: str) -> str:
     unset = f'[ -z "${{BASH_VERSION:-}}" ] || unset {name}; ' if name in _BASHS_OWN else ""
     return f"{unset}export {name}={shlex.quote(value)}\n"
+
+
+def activation_script(control: str) -> str:
+    """Puts the job's packages first. It follows the variables, since those may set PATH."""
+    return f'export VIRTUAL_ENV={shlex.quote(f"{control}/{VENV}")}\nexport PATH="$VIRTUAL_ENV/bin:$PATH"\n'
 
 
 def command_script(command: str | list[str]) -> str:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 # What this release's agents can do beyond the first release's. A field that an agent must act on adds a name here.
-FEATURES = frozenset(["allowed_gpus", "checkpoints", "dev", "keep", "metrics", "strict"])
+FEATURES = frozenset(["allowed_gpus", "checkpoints", "dev", "keep", "metrics", "packages", "pins", "strict"])
+
+PACKAGES_PREFIX = "packages-"  # tells saved packages from the saved images beside them
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,43 @@ class Build:
     @property
     def tag(self) -> str:
         return f"gpuyard-build:{self.digest}"
+
+
+@dataclass(frozen=True)
+class Packages:
+    """What to install. Paths are relative to the code."""
+
+    digest: str  # of all that decides what is installed, but for the image or interpreter
+    source: str = ""  # the file that the job names, if it names one
+    lines: list[str] = field(default_factory=list)  # of a requirements file that pip could install it from
+    names: list[str] = field(default_factory=list)  # the packages that it asks for by name
+    project: str = ""  # the folder of a pyproject.toml, from which uv reads more than `lines` can say
+    is_locked: bool = False  # that folder has a uv.lock
+    has_hashes: bool = False
+    needs_pip: bool = False  # uv refuses one of its lines
+    variables: list[str] = field(default_factory=list)  # those that its lines mention
+
+    @property
+    def saved_as(self) -> str:
+        return PACKAGES_PREFIX + self.digest
+
+
+@dataclass(frozen=True)
+class Pins:
+    """The image and the packages' versions of the run that this one repeats."""
+
+    image: str = ""
+    image_source: str = ""
+    packages: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What the command line laid over the job file, for `--resume` to carry over."""
+
+    settings: list[str] = field(default_factory=list)  # as for `--set`, with absolute paths
+    arguments: list[str] = field(default_factory=list)
+    command: str | list[str] | None = None  # that of `run`, which has no job file
 
 
 @dataclass(frozen=True)
@@ -104,6 +143,8 @@ class Plan:
     build: Build | None = None
     login: Login | None = None
     root: bool = False
+    packages: Packages | None = None
+    pins: Pins | None = None
     code: Snapshot = field(default_factory=Snapshot)
     ignored: list[str] = field(default_factory=list)  # what ignore files left out of `code`; folders end in `/`
     inputs_in_code: dict[str, str] = field(default_factory=dict)  # left out too: each one's path there, by name
@@ -128,6 +169,7 @@ class Plan:
     resumes: str | None = None
     reruns: str | None = None
     dev_idle_s: float | None = None  # set if the worker is held for a person: it ends when idle for this long
+    invocation: Invocation | None = None  # None: the release that submitted it recorded none
     origin: Origin = field(default_factory=Origin)
     notes: list[str] = field(default_factory=list)  # said once, at submission
     warnings: list[str] = field(default_factory=list)  # these stay with the run
@@ -153,6 +195,12 @@ class Plan:
         if self.build:
             snapshots.append(self.build.context)
         return {pack for snapshot in snapshots for pack in snapshot.packs}
+
+    @property
+    def builds(self) -> set[str]:
+        """The names under which its image and its packages are saved on the share."""
+        names = [self.build and self.build.digest, self.packages and self.packages.saved_as]
+        return {name for name in names if name}
 
     @property
     def secret_names(self) -> list[str]:

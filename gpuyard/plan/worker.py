@@ -49,6 +49,7 @@ def environment(plan: Plan, engine: Engine, seat: Seat, folders: Folders) -> dic
         "GPUYARD_GPU_IDS": gpu_ids,
         "GPUYARD_OUTPUT": folders.output,
         "GPUYARD_CHECKPOINTS": folders.checkpoints,
+        "GPUYARD_CACHE": folders.cache,
         "GPUYARD_METRICS": f"{folders.control}/metrics.jsonl",
         **{f"GPUYARD_INPUT_{name.upper()}": path for name, path in folders.inputs.items()},
     }

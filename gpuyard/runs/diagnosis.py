@@ -65,7 +65,7 @@ _CAUSES = [
     (r"\bMemoryError\b|std::bad_alloc|Cannot allocate memory|OutOfMemoryError", _OUT_OF_MEMORY),
     (
         r"No module named '?([\w.]+)",
-        "The Python module `{0}` is missing. Install it in `setup`, or use an image that has it.",
+        "The Python module `{0}` is missing. Name its package in `packages`, or use an image that has it.",
     ),
     (
         r"ncclSystemError|ncclInternalError|ncclUnhandledCudaError|ncclInvalidUsage|NCCL (?:error|WARN)",

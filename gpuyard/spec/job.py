@@ -21,6 +21,7 @@ from pydantic import (
 from gpuyard.errors import Refused
 from gpuyard.spec.document import Document, load_document
 from gpuyard.spec.job_results import CheckpointFolders, KeepPatterns, MetricPattern
+from gpuyard.spec.other_tools import advise
 from gpuyard.spec.overrides import apply_overrides
 from gpuyard.spec.problems import Place, SpecError, suggest
 from gpuyard.spec.requirement import Requirement
@@ -94,6 +95,25 @@ def _file(text: str, info: ValidationInfo) -> str:
     return _existing(text, info, "file")
 
 
+def _packages(value: Any, info: ValidationInfo) -> str | list[str]:
+    if isinstance(value, str) and "\n" in value.strip():
+        value = value.split("\n")
+    if isinstance(value, list) and all(isinstance(line, str) and "\0" not in line for line in value):
+        return [line.strip() for line in value if line.strip()]
+    if not isinstance(value, str):
+        raise ValueError('expected a file, like `requirements.txt`, or a list, like `[numpy, "torch>=2"]`.')
+    try:
+        path = Path(_file(value, info))
+    except ValueError as error:
+        advice = "" if value.endswith((".txt", ".toml", ".in")) else f" For packages by name, write `[{value}]`."
+        raise ValueError(f"{error}{advice}") from None
+    if path.name in ("setup.py", "setup.cfg"):
+        raise ValueError('a project with a setup.py is installed by the list `["-e ."]`.')
+    if path.suffix in (".yml", ".yaml") or path.name in ("Pipfile", "Pipfile.lock", "poetry.lock", "pdm.lock"):
+        raise ValueError(f"neither pip nor uv reads {path.name}. Export it as a requirements file, or use an image.")
+    return str(path.with_name("pyproject.toml") if path.name == "uv.lock" else path)
+
+
 def _input(text: str, info: ValidationInfo) -> str:
     scheme, _, rest = text.partition(":")
     if scheme.lower() == "share":
@@ -137,6 +157,8 @@ class Job(Model):
     """A shell line, or a list of arguments that is run as it stands."""
     setup: Annotated[Text, BeforeValidator(_lines), _TEXT_OR_LIST] = ""
     """Shell lines that run first, in the same container. They stop at an error, and their exports reach the command."""
+    packages: Annotated[str | list[str] | None, PlainValidator(_packages), _TEXT_OR_LIST] = None
+    """A requirements file, a pyproject.toml with its uv.lock, or a list of requirements. Installed once, and kept."""
     strict: bool = False
     """Fail the run when a line of `command`, or a member of a pipeline, fails unnoticed. Otherwise it is a warning."""
     code: Annotated[Text, AfterValidator(_folder), Field(validate_default=True)] = "."
@@ -237,7 +259,8 @@ def load_job(path: Path, settings: Sequence[str] = ()) -> JobFile:
     if interpreter := {".py": "python3", ".sh": "bash"}.get(path.suffix):
         raise Refused(
             f"{path} is a script, not a job file.",
-            next_step=f"Write a job.yaml beside it, with the line `command: {shlex.join([interpreter, path.name])}`.",
+            next_step=f"Run it with `gpuyard run -- {shlex.join([interpreter, str(path)])}`, or write a job.yaml "
+            f"beside it, with the line `command: {shlex.join([interpreter, path.name])}`.",
         )
     folder = path.absolute().parent
     return _checked(load_document(path), settings, folder, folder.resolve().name if path.stem == "job" else path.stem)
@@ -252,7 +275,7 @@ def _checked(document: Document, settings: Sequence[str], folder: Path, default_
     apply_overrides(document, settings)
     if isinstance(document.value, dict):  # `x-` keys are a home for anchors
         document.value = {key: value for key, value in document.value.items() if not key.startswith("x-")}
-    job = validate(Job, document, {"folder": folder})
+    job = validate(Job, document, {"folder": folder}, advise)
     return JobFile(job, job.name or default_name, document)
 
 

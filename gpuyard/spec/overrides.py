@@ -1,5 +1,6 @@
 """`--set a.b=value`, laid over a job file before it is checked."""
 
+import json
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -21,8 +22,7 @@ def apply_overrides(document: Document, settings: Sequence[str]) -> None:
     if isinstance(document.value, Blank):
         document.value = {}
     for setting in settings if isinstance(document.value, dict) else ():
-        key, equals, text = setting.partition("=")
-        path = tuple(key.strip().split(".", 1 if key.startswith(_NAMED_ENTRIES) else -1))
+        (_, equals, text), path = setting.partition("="), field_of(setting)
         if not equals or not all(path):
             document.problems.append(Problem(_PLACE, (), f"`{setting}` is not of the form FIELD=VALUE."))
             continue
@@ -42,6 +42,20 @@ def apply_overrides(document: Document, settings: Sequence[str]) -> None:
         document.places[path] = _PLACE
 
 
+def field_of(setting: str) -> tuple[str, ...]:
+    key = setting.partition("=")[0]
+    return tuple(key.strip().split(".", 1 if key.startswith(_NAMED_ENTRIES) else -1))
+
+
+def with_absolute_paths(setting: str) -> str:
+    """The same setting, for use from any folder."""
+    key, _, text = setting.partition("=")
+    typed = _value(field_of(setting), text)
+    if not text or (value := _from_here(field_of(setting), typed)) == typed:
+        return setting
+    return f"{key}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+
+
 def _value(path: tuple[str, ...], text: str) -> Any:
     """Text as it was typed, unless it is a list or mapping in brackets for a field that can hold one."""
     if text[:1] not in ("[", "{") or path[0] == "name" or (path[0] in ("env", "metrics") and len(path) > 1):
@@ -55,7 +69,9 @@ def _value(path: tuple[str, ...], text: str) -> Any:
 
 def _from_here(path: tuple[str, ...], value: Any) -> Any:
     """A path given on the command line is relative to the current folder, not to the job file."""
-    if path[0] not in ("code", "build", "inputs"):
+    if path[0] not in ("code", "build", "inputs", "packages"):
+        return value
+    if path[0] == "packages" and not (isinstance(value, str) and os.path.exists(os.path.expanduser(value))):
         return value
     if isinstance(value, dict):
         return {name: _from_here(path, item) for name, item in value.items()}

@@ -12,7 +12,7 @@ from pathlib import Path
 from gpuyard.engines.registry import ENGINES
 from gpuyard.node import network
 from gpuyard.plan.container import MARK
-from gpuyard.plan.scripts import command_script, settings_script, variables_script
+from gpuyard.plan.scripts import activation_script, command_script, settings_script, variables_script
 from gpuyard.plan.seat import Seat
 from gpuyard.plan.value import Plan
 from gpuyard.plan.worker import Folders, environment, threads
@@ -22,6 +22,11 @@ from gpuyard.worker.recording.recorder import Recorder
 
 _FILES = Path(__file__).parent / "files"
 _LAUNCHER_FOLDER = "launcher"
+
+
+def write_container_script(folder: WorkerFolder) -> None:
+    """What a container needs to start at all, which it may do before the job: to install packages."""
+    shutil.copyfile(_FILES / "container.sh", folder.control / "container.sh")
 
 
 def write_control(
@@ -37,7 +42,7 @@ def write_control(
     setup, launcher = setup_script(plan, seat, adapters), engine.launcher(plan, seat)
     program = f"{_LAUNCHER_FOLDER}/{launcher.program.name}" if launcher else ""
     files = {
-        "variables.sh": variables_script(variables),
+        "variables.sh": variables_script(variables) + (activation_script(seen.control) if plan.packages else ""),
         "settings.sh": settings_script(plan, setup, threads(plan, engine, seat), program),
         "setup.sh": setup if setup.strip() else "",
         "command.sh": command_script(plan.command),
@@ -52,7 +57,7 @@ def write_control(
     control = DiskShare(folder.control)
     control.write({name: text.encode(errors="surrogateescape") for name, text in files.items()}, private=True)
     control.make_folder("home")
-    for name in ("entry.sh", "checkpoints.sh", "failures.sh", "container.sh"):
+    for name in ("entry.sh", "checkpoints.sh", "failures.sh"):
         shutil.copyfile(_FILES / name, folder.control / name)
     wanted = {"hook/stacks": plan.stall_timeout_s, "hook/checkpoints": plan.checkpoints}
     if parts := {name: b"" for name, is_wanted in wanted.items() if is_wanted}:

@@ -31,7 +31,17 @@ def test_setup_and_command_share_a_container_that_sees_only_its_own_folders(proj
         inputs={"data": "data"},
     )
     log = project.log(project.json("train")["id"])
-    assert log.split("\n") == ["from setup", "checkpoints", "code", "control", "inputs", "output", "read-only", ""]
+    assert log.split("\n") == [
+        "from setup",
+        "cache",
+        "checkpoints",
+        "code",
+        "control",
+        "inputs",
+        "output",
+        "read-only",
+        "",
+    ]
 
 
 def test_shared_memory_takes_a_gigabyte_also_in_a_retry(project):

@@ -7,7 +7,7 @@ from gpuyard import wording
 from gpuyard.cli.output import Output
 from gpuyard.engines.registry import ENGINES
 from gpuyard.plan import fit
-from gpuyard.plan.value import Input, Keep, Plan, Snapshot
+from gpuyard.plan.value import Input, Keep, Pins, Plan, Snapshot
 
 
 def show_plans(output: Output, plans: Sequence[Plan]) -> None:
@@ -21,6 +21,7 @@ def show_plans(output: Output, plans: Sequence[Plan]) -> None:
         ("image", f"built from {plan.build.dockerfile}" if plan.build else plan.image or "host"),
         ("engine", plan.engine),
         (plan.engine, ENGINES[plan.engine].describe(plan)),
+        ("packages", plan.packages.source or ", ".join(plan.packages.lines) if plan.packages else ""),
         ("setup", plan.setup.strip()),
         ("command", plan.command.strip() if isinstance(plan.command, str) else shlex.join(plan.command)),
         ("strict", "a line or pipeline member that fails, fails the run" if plan.strict else ""),
@@ -37,6 +38,7 @@ def show_plans(output: Output, plans: Sequence[Plan]) -> None:
         ),
         ("retries", str(plan.retries)),
         ("require", ", ".join(f"{name} {bound}" for name, bound in plan.require.items())),
+        ("reruns", _repeated(plans)),
         ("resumes", plan.resumes or ""),
         ("sweep", f"{wording.count(len(plans), 'run')} over {', '.join(plan.sweep_values)}" if plan.sweep else ""),
         ("price", f"at most {plan.usd_per_hour:.2f} USD an hour{each}" if plan.usd_per_hour else ""),
@@ -52,6 +54,14 @@ def submitted(plans: Sequence[Plan]) -> str:
     plan = plans[0]
     runs = f"{len(plans)} runs of " if plan.sweep else ""
     return f"Submitted {plan.sweep or plan.id} to {_pool(plan)}: {runs}{fit.describe(plan.shape)}."
+
+
+def _repeated(plans: Sequence[Plan]) -> str:
+    pins = plans[0].pins or Pins()
+    held = {"its image": pins.image, "its packages' versions": pins.packages}
+    same = " and ".join(what for what, is_held in held.items() if is_held)
+    runs = wording.some(list(dict.fromkeys(plan.reruns for plan in plans if plan.reruns)))
+    return f"{runs}, with {same}" if same else runs
 
 
 def _pool(plan: Plan) -> str:

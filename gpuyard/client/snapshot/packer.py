@@ -1,5 +1,6 @@
 """Turn code and inputs into packs, without copying a byte until the share is found to lack one."""
 
+import json
 import os
 import stat
 import zlib
@@ -86,6 +87,14 @@ class Packer:
             return Input("upload", "", self._pack(path, list(_all_below(path, str(path), "", ())), f"input {name}"))
         except OSError as error:
             raise _unreadable(error) from error
+
+    def sums(self, snapshot: Snapshot) -> dict[str, str]:
+        """What identifies the content of each of its files, by path."""
+        found: dict[str, str] = {}
+        for digest in snapshot.packs:
+            for member in map(packs.Member._make, json.loads(self.packs[digest].header)["members"]):
+                found[member.path] = found.get(member.path, "") + member.content
+        return found
 
     def _warn_once(self, text: str) -> None:
         """The code and a build's context often share their ignore files."""

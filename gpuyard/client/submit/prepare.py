@@ -11,15 +11,17 @@ from gpuyard.client.git import revision
 from gpuyard.client.snapshot.dockerfile import files_read_by
 from gpuyard.client.snapshot.packer import Pack, Packer
 from gpuyard.client.stack import Selection, StackClient, read_plans
-from gpuyard.client.states import read_run
+from gpuyard.client.submit.resume import carry_over, check_checkpoint_folders, resumable, resume_notes
 from gpuyard.engines.registry import BLANK_FIELDS, ENGINES
 from gpuyard.errors import Refused
+from gpuyard.plan.arguments import with_arguments
 from gpuyard.plan.build import Submission, choose_pool, make_plans
-from gpuyard.plan.value import Origin, Plan
+from gpuyard.plan.value import Invocation, Origin, Plan
 from gpuyard.providers.data_folder import data_folder
 from gpuyard.share import layout
 from gpuyard.share.secrets import MIN_MASKED
-from gpuyard.spec.job import JobFile, check_pool, load_job
+from gpuyard.spec.job import JobFile, check_pool, job_here, load_job
+from gpuyard.spec.overrides import field_of, with_absolute_paths
 from gpuyard.spec.project import job_file
 
 SAMPLE_JOB = Path(__file__).parents[2] / "payload" / "jobs" / "sample.yaml"
@@ -37,19 +39,46 @@ def prepare(
     settings: Sequence[str] = (),
     key: str | None = None,
     resume: str | None = None,
+    arguments: Sequence[str] = (),
+    command: str | list[str] | None = None,
 ) -> Prepared:
-    if path is None and not job_file(Path()).exists():
+    """With a `command` there is no job file, and the code is the current folder."""
+    resumed = resumable(client, resume) if resume else None
+    invocation = Invocation([with_absolute_paths(setting) for setting in settings], list(arguments), command)
+    has_file = path is not None or job_file(Path()).exists()
+    if resumed:
+        invocation = carry_over(resumed.plans[0], invocation, has_file)
+    if invocation.command is not None:
+        file = job_here({"command": invocation.command, "strict": "true"}, invocation.settings)
+    elif has_file:
+        file = load_job(job_file(path or Path()), invocation.settings)
+    elif any(field_of(setting) == ("command",) for setting in invocation.settings):
+        file = job_here({}, invocation.settings)
+    else:
         client.listener.warn("There is no job.yaml here, so this is the bundled MNIST sample.")
-        path = SAMPLE_JOB
-    return prepare_job(client, load_job(job_file(path or Path()), settings), key, resume)
+        file = load_job(SAMPLE_JOB, invocation.settings)
+    job = file.job.model_copy(update={"command": with_arguments(file.job.command, invocation.arguments)})
+    prepared = prepare_job(client, replace(file, job=job), key, resumed, invocation)
+    if not resumed:
+        return prepared
+    plans = prepared.selection.plans
+    check_checkpoint_folders(resumed.plans[0], plans[0])
+    notes = [*plans[0].notes, *resume_notes(resumed.plans[0], plans[0], len(invocation.settings) - len(settings))]
+    return replace(
+        prepared, selection=replace(prepared.selection, plans=[replace(plan, notes=notes) for plan in plans])
+    )
 
 
-def prepare_job(client: StackClient, file: JobFile, key: str | None = None, resume: str | None = None) -> Prepared:
+def prepare_job(
+    client: StackClient,
+    file: JobFile,
+    key: str | None = None,
+    resumed: Selection | None = None,
+    invocation: Invocation | None = None,
+) -> Prepared:
     job, engine = file.job, ENGINES[file.job.engine]
-    if key is not None and not key.strip():
-        raise Refused("The key is empty.", next_step="Check the variable that `--key` is given.")
+    token = new_token(key)
     check_pool(file, list(client.pools))
-    resumed = _ended_run(client, resume) if resume else None
     pools = [client.pools[job.pool]] if job.pool else list(client.pools.values())
     if resumed and not (pools := [pool for pool in pools if read_plans(pool, [resumed.id])]):
         raise Refused(
@@ -62,6 +91,11 @@ def prepare_job(client: StackClient, file: JobFile, key: str | None = None, resu
     local = {name: place for name, place in job.inputs.items() if os.path.isabs(place)}
     leave_out = {*local.values(), str(data_folder().resolve())}
     snapshot = packer.code(code, leave_out)
+    packages = None
+    if job.packages:
+        from gpuyard.client.snapshot.packages import read_packages
+
+        packages = read_packages(job.packages, code, packer.sums(snapshot), client.listener.warn)
     origin = Origin(time.time(), caller_name(), *revision(code), project=project_name(client.target))
 
     client.listener.phase("Looking at the pool")  # before the inputs, which can take long to read
@@ -73,7 +107,7 @@ def prepare_job(client: StackClient, file: JobFile, key: str | None = None, resu
     dockerfile = Path(job.build) if job.build and offer.runtime == "docker" else None
     submission = Submission(
         client.target.name,
-        token=layout.key_digest(key)[:10] if key else os.urandom(4).hex(),  # a repeat then has the same ids
+        token=token,
         origin=origin,
         code=snapshot,
         uploads={name: packer.input(name, Path(place)) for name, place in local.items()},
@@ -81,11 +115,18 @@ def prepare_job(client: StackClient, file: JobFile, key: str | None = None, resu
         key=key,
         resumes=resumed.id if resumed else None,
         ignored=packer.ignored,
+        packages=packages,
+        invocation=invocation,
     )
     plans = [replace(plan, extra=BLANK_FIELDS | plan.extra) for plan in make_plans(file, engine, offer, submission)]
-    if resumed:
-        _check_checkpoint_folders(resumed.plans[0], plans[0])
     return Prepared(Selection(client.pools[offer.pool], plans, plans[0].sweep), packer.packs)
+
+
+def new_token(key: str | None) -> str:
+    """What makes a run's id unique. It comes from the key, if there is one, so that a repeat has the same ids."""
+    if key is not None and not key.strip():
+        raise Refused("The key is empty.", next_step="Check the variable that `--key` is given.")
+    return layout.key_digest(key)[:10] if key else os.urandom(4).hex()
 
 
 def read_secrets(plan: Plan, client: StackClient) -> dict[str, str]:
@@ -99,34 +140,3 @@ def read_secrets(plan: Plan, client: StackClient) -> dict[str, str]:
         if len(os.environ[name]) < MIN_MASKED:
             client.listener.warn(f"The secret {name} is too short to be masked in logs.")
     return {name: os.environ[name] for name in plan.secret_names}
-
-
-def _ended_run(client: StackClient, name: str) -> Selection:
-    selection = client.find(name)
-    if selection.sweep:
-        raise Refused(
-            f"{selection.id} is a sweep.", next_step=f"Resume one of its runs, such as {selection.plans[0].id}."
-        )
-    if not read_run(selection.pool, selection.id).has_ended:
-        raise Refused(
-            f"{selection.id} has not ended, so its checkpoints may still change.", next_step="Wait, or cancel it."
-        )
-    top, places = layout.RunPaths(selection.id).checkpoints, selection.plans[0].checkpoint_places.values()
-    if not any(selection.pool.share.names(f"{top}/{place}".rstrip("/")) for place in places or [""]):
-        raise Refused(
-            f"{selection.id} wrote no checkpoints, so there is nothing to resume.",
-            next_step=""
-            if selection.plans[0].checkpoints
-            else "Name the script's own folder in the job's `checkpoints`.",
-        )
-    return selection
-
-
-def _check_checkpoint_folders(earlier: Plan, plan: Plan) -> None:
-    """One folder is stored in another way than several, and the script would start afresh without a word."""
-    before, now = earlier.checkpoint_places, plan.checkpoint_places
-    if before and now and set(before.values()).isdisjoint(now.values()):
-        raise Refused(
-            f"{earlier.id} had the checkpoint folders {', '.join(before)}, and this job has {', '.join(now)}.",
-            next_step="Give `checkpoints` the same folders, or the script would not find them.",
-        )

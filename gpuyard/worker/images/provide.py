@@ -91,15 +91,28 @@ class Images:
             if _inspect(wanted.image):
                 return wanted
             if build:
-                self._load(name, layout.saved_image(build.digest, wanted.image))
+                saved = layout.saved_image(build.digest, wanted.image)
+                if self._is_repeating(wanted) and self._share.missing([saved]):
+                    self._recorder.say("The first run's image is gone, so this one is built anew from the same files.")
+                    return self._built(build)
+                self._load(name, saved)
                 # A later attempt looks for the file by rank 0's id.
                 return self._built(build) if self._folder.key.rank == 0 else Ready(_id_of(name))
+        if not source and self._is_repeating(wanted):
+            raise SetupFailure(
+                f"no longer has the {name} of the first run, which came from no registry. "
+                f"To take the present one, add `--set image={name}`."
+            )
         if not source:
             raise SetupFailure(f"has another {name} than rank 0 has. Push the image to a registry, or use `build`.")
         with self._using(source):
             if not _inspect(source):
                 self._pull(source)
             return Ready(_id_of(source), source)
+
+    def _is_repeating(self, wanted: Ready) -> bool:
+        pins = self._assignment.plan.pins
+        return pins is not None and pins.image == wanted.image and self._folder.key.rank == 0
 
     def _pull(self, name: str, is_refresh: bool = False) -> None:
         logged = time.monotonic()

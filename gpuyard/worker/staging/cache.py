@@ -1,4 +1,7 @@
-"""What a node keeps between runs: inputs and images. The least recently used go before the disk fills."""
+"""What a node keeps between runs: inputs, images, packages and jobs' own caches.
+
+The least recently used go before the disk fills.
+"""
 
 import contextlib
 import fcntl

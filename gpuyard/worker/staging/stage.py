@@ -35,6 +35,7 @@ def stage(folder: WorkerFolder, assignment: Assignment, doing: Doing) -> Folders
     home = Home(Path(assignment.config.home))
     cache_folder = home.cache / "inputs"
     cache = Cache(cache_folder, lambda name: remove_tree(cache_folder / name))
+    _keep_job_cache(assignment)
     inputs = {name: _input(name, item, assignment, cache, doing) for name, item in plan.inputs.items()}
     cache.make_room(cache_folder, plan.code.size_bytes)
     clear_unsaved(home, plan.code.size_bytes)
@@ -44,7 +45,22 @@ def stage(folder: WorkerFolder, assignment: Assignment, doing: Doing) -> Folders
         _copy_checkpoints(share.root / layout.RunPaths(plan.resumes).checkpoints, checkpoints, doing)
         share.write({paths.resumed: b""})
     share.make_folder(paths.output(assignment.attempt))
-    return replace(folders_of(folder, assignment), inputs=inputs)
+    return replace(folders_of(folder, assignment), inputs=inputs, cache=str(job_cache(assignment)))
+
+
+def _keep_job_cache(assignment: Assignment) -> None:
+    """GPUYARD_CACHE is cleared as a whole, since only the job knows which of its files belong together."""
+    folder, plan = job_cache(assignment), assignment.plan
+    cache = Cache(folder.parent, lambda name: remove_tree(folder.parent / name))
+    cache.make_room(cache.folder, plan.code.size_bytes)
+    with cache.using(folder.name):
+        folder.mkdir(exist_ok=True)
+        cache.own(folder.name)
+
+
+def job_cache(assignment: Assignment) -> Path:
+    """Root has its own, since other jobs could not write in the folders that it makes."""
+    return Home(Path(assignment.config.home)).cache / "jobs" / ("root" if assignment.plan.root else "user")
 
 
 def unpack(share: DiskShare, snapshot: Snapshot, into: Path, what: str, doing: Doing, read_only: bool = False) -> None:

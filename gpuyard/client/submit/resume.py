@@ -1,0 +1,69 @@
+"""`--resume`: which run can be resumed, what the new one takes over from it, and what differs."""
+
+import shlex
+
+from gpuyard.client.stack import Selection, StackClient
+from gpuyard.client.states import read_run
+from gpuyard.errors import Refused
+from gpuyard.plan.settings import differences
+from gpuyard.plan.value import Invocation, Plan
+from gpuyard.share import layout
+
+
+def resumable(client: StackClient, name: str) -> Selection:
+    selection = client.find(name)
+    if selection.sweep:
+        raise Refused(
+            f"{selection.id} is a sweep.", next_step=f"Resume one of its runs, such as {selection.plans[0].id}."
+        )
+    if not read_run(selection.pool, selection.id).has_ended:
+        raise Refused(
+            f"{selection.id} has not ended, so its checkpoints may still change.", next_step="Wait, or cancel it."
+        )
+    top, places = layout.RunPaths(selection.id).checkpoints, selection.plans[0].checkpoint_places.values()
+    if not any(selection.pool.share.names(f"{top}/{place}".rstrip("/")) for place in places or [""]):
+        raise Refused(
+            f"{selection.id} wrote no checkpoints, so there is nothing to resume.",
+            next_step=""
+            if selection.plans[0].checkpoints
+            else "Name the script's own folder in the job's `checkpoints`.",
+        )
+    return selection
+
+
+def carry_over(earlier: Plan, now: Invocation, has_file: bool) -> Invocation:
+    """The earlier settings come first, so that new ones win."""
+    before = earlier.invocation or Invocation()
+    settings = [*before.settings, *trial_settings(earlier), *now.settings]
+    if now.command is not None:
+        return Invocation([one for one in settings if not one.startswith("command=")], [], now.command)
+    command = None if has_file else before.command
+    return Invocation(settings, now.arguments or before.arguments, command)
+
+
+def trial_settings(plan: Plan) -> list[str]:
+    """Those that turn its sweep into this one trial, with its values as plain variables."""
+    variables = [f"env.{name}={value}" for name, value in plan.sweep_values.items()]
+    return ["sweep=", *variables] if variables else []
+
+
+def resume_notes(earlier: Plan, plan: Plan, carried: int) -> list[str]:
+    """The first `carried` of the plan's settings are the earlier run's."""
+    notes = []
+    if settings := [one for one in (plan.invocation or Invocation()).settings[:carried] if one != "sweep="]:
+        notes.append(f"Carried over from {earlier.id}: {' '.join(f'--set {shlex.quote(one)}' for one in settings)}")
+    if earlier.invocation is None:
+        notes.append(f"The release that submitted {earlier.id} did not record its `--set` values. Give them again.")
+    if changes := differences(earlier, plan):
+        notes.append("\n  ".join([f"This differs from {earlier.id}:", *changes]))
+    return notes
+
+
+def check_checkpoint_folders(earlier: Plan, plan: Plan) -> None:
+    """One folder is stored in another way than several, and the script would start afresh without a word."""
+    before, now = earlier.checkpoint_places, plan.checkpoint_places
+    if before and now and set(before.values()).isdisjoint(now.values()):
+        raise Refused(
+            f"{earlier.id} had the checkpoint folders {', '.join(before)}, and this job has {', '.join(now)}.",
+            next_step="Give `checkpoints` the same folders, or the script would not find them.",
+        )

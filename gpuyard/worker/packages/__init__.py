@@ -1,0 +1,1 @@
+"""A job's `packages`: built once into a layer, which each worker's own virtual environment then includes."""
