@@ -108,7 +108,7 @@ class PortForward:
                 return Forwarded(*target, is_tunnel=False)
             self._target, self._tunnel = target, self._tunnel or self._listen(port)
             self._tunnel.route(access, target)
-        return self._tunnel and Forwarded("127.0.0.1", self._tunnel.port)
+        return Forwarded("127.0.0.1", self._tunnel.port) if self._tunnel else None
 
     def _listen(self, port: int) -> Tunnel:
         if self._local is not None:

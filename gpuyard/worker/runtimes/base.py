@@ -20,7 +20,7 @@ class Runtime(Protocol):
     def script_runner(self, folders: Folders, image: str) -> tuple[list[str], Folders]:
         """Before `create`: a command that runs the shell script on its input, in the worker's image and folders.
 
-        It has no GPU, and is never more than the node's user. Also the folders as it will see them.
+        It has the worker's user, and no GPU. Also the folders as it will see them.
         """
 
     def enter(self, with_terminal: bool, variables: Sequence[str]) -> list[str]:

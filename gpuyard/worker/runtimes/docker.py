@@ -5,7 +5,6 @@ import os
 import signal
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 from gpuyard.node import commands, docker_info, hardware, network
@@ -67,12 +66,13 @@ class DockerRuntime:
         return ["docker", "start", "--attach", self._name], container.inside(folders)
 
     def script_runner(self, folders: Folders, image: str) -> tuple[list[str], Folders]:
-        accounts = container.accounts(replace(self._assignment.plan, root=False), self._user)
+        plan = self._assignment.plan
+        accounts, user = container.accounts(plan, self._user), "0:0" if plan.root else self._user
         for name, text in accounts.items():
             Path(folders.control, name).write_text(text)
         if _docker("image", "inspect", "--format={{.Config.User}}", image).out.strip() not in ("", "root", "0"):
             Path(folders.control, "image-has-user").touch()
-        arguments = container.script_arguments(self._assignment.worker_id, image, folders, self._user, list(accounts))
+        arguments = container.script_arguments(self._assignment.worker_id, image, folders, user, list(accounts))
         return ["docker", "run", *arguments], container.inside(folders)
 
     def enter(self, with_terminal: bool, variables: Sequence[str]) -> list[str]:

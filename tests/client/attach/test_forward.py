@@ -79,12 +79,35 @@ def test_a_program_runs_a_command_and_holds_a_tunnel(project, monkeypatch):
             pass
         with pytest.raises(Refused, match="is no port"), forwarding(handle, 70_000):
             pass
-        with contextlib.closing(socket.create_server(("127.0.0.1", local))):
-            with pytest.raises(Refused, match="Cannot listen"), forwarding(handle, port, local):
-                pass
+        taken = socket.create_server(("127.0.0.1", local))
+        with taken, pytest.raises(Refused, match="Cannot listen"), forwarding(handle, port, local):
+            pass
 
         done = run_in_worker(handle, ["sh", "-c", "cat - index.html; echo oops >&2; exit 3"], stdin=b"\0say ")
         assert (done.returncode, done.stdout, done.stderr) == (3, b"\0say hello", b"oops\n")
         assert run_in_worker(handle, ["no-such-program"]).returncode == 127
         with pytest.raises(Refused, match="null byte"):
             run_in_worker(handle, ["echo", "\0"])
+
+
+def test_a_tunnel_outlives_a_lost_connection_and_follows_a_retry(project, lab, dockerd):
+    relay, host = lab.relay(lab.add(env=dockerd.env))
+    lab.declare([host])
+    port = free_port()
+    serve = f"python3 -m http.server --bind 127.0.0.1 {port} &"
+    wait = "until [ -e $GPUYARD_OUTPUT/fail ]; do sleep 0.1; done; exit 1"
+    project.job(f"printf $GPUYARD_ATTEMPT >index.html; {serve} {wait}", image=IMAGE, retries=1)
+    run = project.submit()
+    url = announced(project.start("forward", run, port, "--json"))["url"]
+
+    def attempt():
+        with contextlib.suppress(OSError):
+            return page(url)
+
+    assert attempt() == "1"
+    relay.drop_after = 0
+    until(lambda: attempt() is None)
+    relay.drop_after = None
+    until(lambda: attempt() == "1")
+    (project.share / "runs" / run / "attempts" / "1" / "output" / "fail").touch()
+    until(lambda: attempt() == "2")

@@ -17,7 +17,8 @@ REPORT = """
 import json, os, sys
 names = "TOKEN", "FROM_SETUP", "GPUYARD_RANK", "GPUYARD_WORKER_ID"
 data = sys.stdin.buffer.read()
-print(json.dumps([sys.argv[1:], [os.environ[name] for name in names], data.count(bytes(range(256))), "HOME" in os.environ]))
+values = [os.environ[name] for name in names]
+print(json.dumps([sys.argv[1:], values, data.count(bytes(range(256))), "HOME" in os.environ]))
 print("to errors", file=sys.stderr)
 sys.exit(7)
 """
@@ -134,16 +135,16 @@ def test_a_root_container_is_entered_as_root_and_its_end_is_told(project, ordina
     assert project.json("wait", run)["state"] == "succeeded"
 
 
-def test_the_printed_config_lets_ssh_in_through_a_jump_host(project, lab):
-    node, gate = lab.add(), lab.add()
+def test_the_printed_config_lets_ssh_in_through_a_jump_host(project, lab, dockerd):
+    node, gate = lab.add(env=dockerd.env), lab.add()
     (project.home / ".ssh" / "config").write_text(
         f"Host gpu\n HostName {node.address}\n Port {node.port}\n User {node.user}\n ProxyJump {gate.host}\n"
     )
-    lab.declare(["gpu"], runtime="host")
-    project.job("echo up; sleep 900", env={"A": "b c"})
+    lab.declare(["gpu"])
+    project.job("echo up; sleep 900", env={"A": "b c"}, image=IMAGE)
     run = project.submit()
     project.until_logged(run, "up")
-    assert through_its_config(project, run, "printenv A") == "job.yaml\nb c\n"
+    assert through_its_config(project, run, "sh -c 'echo $A'") == "job.yaml\nb c\n"
     assert f"ProxyJump {run}-jump-1" in (project.scratch / "editor-config").read_text()
 
 
