@@ -1,4 +1,8 @@
-"""The bundle's `__main__.py`: `python3 BUNDLE agent|pull-ahead NODE.json`, or `python3 BUNDLE supervise FOLDER`."""
+"""The bundle's `__main__.py`: `python3 BUNDLE ROLE PATH [WORD...]`.
+
+The roles `agent` and `pull-ahead` take a NODE.json. `supervise`, `relay` and `enter` take a worker's folder,
+and `slurm` takes the share.
+"""
 
 import sys
 from pathlib import Path
@@ -17,6 +21,14 @@ def main(role: str, path: Path) -> int:
         from gpuyard.agent.slurm.main import run_in_job
 
         return run_in_job(path, sys.argv[3:], Path(sys.argv[0]))
+    if role == "relay":
+        from gpuyard.worker.visits.relay import relay
+
+        return relay(path)
+    if role == "enter":
+        from gpuyard.worker.visits.visitor import enter
+
+        return enter(path, sys.argv[3:])
     from gpuyard.worker.supervisor import supervise
 
     return supervise(path)

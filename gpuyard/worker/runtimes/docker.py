@@ -5,7 +5,6 @@ import os
 import signal
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 from gpuyard.node import commands, docker_info, hardware, network
@@ -20,6 +19,7 @@ from gpuyard.worker.runtimes.termination import Process
 
 _DEADLINE_S = 60.0
 _RECLAIM_S = 600.0
+_NEVER_TYPED = "ctrl-^,ctrl-^,ctrl-],ctrl-^"
 
 
 class DockerRuntime:
@@ -66,13 +66,19 @@ class DockerRuntime:
         return ["docker", "start", "--attach", self._name], container.inside(folders)
 
     def script_runner(self, folders: Folders, image: str) -> tuple[list[str], Folders]:
-        accounts = container.accounts(replace(self._assignment.plan, root=False), self._user)
+        plan = self._assignment.plan
+        accounts, user = container.accounts(plan, self._user), "0:0" if plan.root else self._user
         for name, text in accounts.items():
             Path(folders.control, name).write_text(text)
         if _docker("image", "inspect", "--format={{.Config.User}}", image).out.strip() not in ("", "root", "0"):
             Path(folders.control, "image-has-user").touch()
-        arguments = container.script_arguments(self._assignment.worker_id, image, folders, self._user, list(accounts))
+        arguments = container.script_arguments(self._assignment.worker_id, image, folders, user, list(accounts))
         return ["docker", "run", *arguments], container.inside(folders)
+
+    def enter(self, with_terminal: bool, variables: Sequence[str]) -> list[str]:
+        # Docker's own keys for leaving begin with Ctrl-P, which it would hold back from the shell.
+        terminal = ["--tty", f"--detach-keys={_NEVER_TYPED}"] if with_terminal else []
+        return ["docker", "exec", "--interactive", *terminal, *(f"--env={name}" for name in variables), self._name]
 
     def pids(self) -> list[int]:
         if self._info.result().cgroup_driver == "none":  # `docker top` reads the container's cgroup
