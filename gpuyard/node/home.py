@@ -63,6 +63,11 @@ class Home:
         return self.root / "early-pull.json"
 
     @property
+    def ports_script(self) -> Path:
+        """A Slurm task's, which carries a client's connections. Later releases run it, so its name stays."""
+        return self.root / "ports"
+
+    @property
     def workers(self) -> Path:
         return self.root / "workers"
 

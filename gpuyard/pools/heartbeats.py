@@ -64,6 +64,7 @@ class Beat:
     home: str = ""  # the agent's folder on the node
     at: float = 0  # makes each beat differ from the last
     queue: QueueState = ""  # set only by the scheduler, which is how the others know it
+    slurm_job: str = ""  # in a worker's own heartbeat: its job's plain number, which an array's members have too
 
     @property
     def outline(self) -> object:

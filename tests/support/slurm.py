@@ -237,11 +237,12 @@ class Site:
 
     def stand_before(self, command, lines):
         """Shell lines that run in front of one of Slurm's commands, which they know as `$real`."""
-        note = f'echo "$(date +%s.%N) ${{SLURM_JOB_ID:--}} {command} $*" >> {self._calls}'
+        note = f'echo "$(date +%s.%N) $(hostname) {command} $*" >> {self._calls}'
         (self.bin / command).write_text(f'#!/bin/sh\nreal=/usr/bin/{command}\n{note}\n{lines}\nexec $real "$@"\n')
         (self.bin / command).chmod(0o755)
 
     def calls(self, *commands):
-        """When each of these was called from outside a job, and how."""
+        """When each of these was called on the login node, and how."""
         rows = [line.split(None, 2) for line in self._calls.read_text().splitlines()]
-        return [(float(at), call) for at, job, call in rows if job == "-" and call.split()[0] in (commands or COMMANDS)]
+        on_login = [(at, call) for at, host, call in rows if host == "login"]
+        return [(float(at), call) for at, call in on_login if call.split()[0] in (commands or COMMANDS)]

@@ -86,7 +86,7 @@ class _Server:
         from gpuyard.agent.slurm.login import LoginNode
 
         self._share = FreshShare(self._share.root, layout.AGENTS) if name == "hand_over" else self._share
-        yield from getattr(LoginNode(self._share, pool), name)(*arguments)
+        yield from LoginNode(self._share, pool).answer(name, arguments)
 
     def names(self, folder: str) -> Iterator[Any]:
         yield self._share.names(folder)

@@ -1,4 +1,4 @@
-"""Why Slurm has ended a job: from what it says while it remembers the job, and from what it wrote into the job's log."""
+"""Why Slurm has ended a job: from what it says while it remembers the job, and from the job's log."""
 
 import re
 
@@ -29,7 +29,7 @@ def requeued(job_id: str) -> Outcome:
 
 
 def interruption(job_id: str, job: SlurmJob | None, log: str, restarts: int) -> Outcome | None:
-    """What Slurm has done to a job that began with this many `restarts`. None if it has done nothing, for all one sees."""
+    """What Slurm has done to a job that began with this many `restarts`. None if nothing shows."""
     log, state = log.rpartition(ATTEMPT_MARK)[2], job.state if job else ""
     notices = [found.upper() for found in _JOB_ENDED.findall(log)]
     said = " ".join(notices)
@@ -73,9 +73,8 @@ def end_of(job_id: str, job: SlurmJob | None, log: str | None) -> Outcome:
         return Outcome("capacity", f"Slurm's job {job_id} could not meet its deadline.", interruption="deadline")
     if log is None:
         what = f"Slurm could not launch job {job_id} ({job.state}, {job.reason or 'no reason given'})."
-        unknown = (
-            f"Slurm has forgotten job {job_id}, which left no log. It was cancelled while it waited, or not launched."
-        )
+        unknown = f"Slurm has forgotten job {job_id}. It left no log, so it was cancelled while it waited, or failed "
+        unknown += "to launch."
         hint = "A launch fails without a log if the compute node cannot write to the share."
         return Outcome("setup", what if job else unknown, hint=hint, interruption="launch")
     if ATTEMPT_MARK not in log:

@@ -1,5 +1,7 @@
-"""A job's batch process. It starts a task for each worker, takes the run's steps, and hands the job back to Slurm's queue
-when the run must go on elsewhere."""
+"""A job's batch process: it starts a task for each worker, and takes the run's steps.
+
+An attempt that has failed is retried on the same nodes. When those are taken away, the job goes back into the queue.
+"""
 
 import contextlib
 import logging
@@ -136,7 +138,8 @@ class JobHead:
                     return False
                 self._take(run, replace(closing.step_after(self._share, run, cause, {}), slurm_job=self._job))
             elif nodes := launch.nodes:
-                if self._take(run, replace(placed_on(run, nodes), slurm_job=self._job, slurm_restarts=self._restarts)):
+                step = replace(placed_on(run, nodes), slurm_job=self._job, slurm_restarts=self._restarts)
+                if self._take(run, step):
                     return True
             self._wait()
         return False
@@ -178,7 +181,7 @@ class JobHead:
         return step
 
     def _mind_the_time(self, run: StoredRun) -> None:
-        """Stop in good time, since Slurm's own warning is up to a minute off. It asks again first: limits can change."""
+        """Stop in good time, since Slurm's own warning is up to a minute off. Limits can change, so it asks again."""
         now = time.monotonic()
         if self._cause or now < self._ask_time_at:
             return
@@ -196,7 +199,7 @@ class JobHead:
         self._news.put(None)
 
     def _heed_term(self) -> None:
-        """KILL follows within seconds, so a job that must come back is requeued before its workers have stopped."""
+        """KILL follows within seconds, so a job that must come back is requeued while its workers stop."""
         self._is_told_to_end = False
         job = commands.job_with(self._job)
         found = endings.interruption(self._job, job, self._log(), self._restarts)

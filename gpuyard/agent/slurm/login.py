@@ -6,7 +6,8 @@ import queue
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -34,6 +35,15 @@ class LoginNode:
     def __init__(self, share: DiskShare, pool: str) -> None:
         self._share = share
         self._pool = pool
+
+    def answer(self, name: str, arguments: Sequence[Any]) -> Iterator[Any]:
+        try:
+            yield from getattr(self, name)(*arguments)
+        except (OSError, HostError):
+            raise
+        except Exception as error:  # or the client would see only a closed connection
+            evidence = traceback.format_exc().splitlines()[-7:]
+            raise HostError(f"gpuyard failed: {error!r}", evidence=evidence) from error
 
     def sinfo(self, fields: list[str]) -> Iterator[Any]:
         """Also the partition that the user's profile has made their default."""
@@ -63,6 +73,11 @@ class LoginNode:
         from gpuyard.worker.images.apptainer import pull_to_share
 
         yield from _reporting(lambda doing: pull_to_share(self._share.root, from_data(Plan, plan), secrets, doing))
+
+    def build_packages(self, plan: Any, secrets: dict[str, str]) -> Iterator[Any]:
+        from gpuyard.worker.packages.ahead import build_ahead
+
+        yield from _reporting(lambda doing: build_ahead(self._share.root, from_data(Plan, plan), secrets, doing))
 
     def settle(self) -> Iterator[Any]:
         yield to_data(Settling(self._share, self._pool).run())

@@ -1,4 +1,4 @@
-"""A job's processes: `BUNDLE slurm SHARE head NAME RUN...`, and `BUNDLE slurm SHARE task RUN STEP`."""
+"""A job's processes: `BUNDLE slurm SHARE`, followed by `head NAME RUN...`, `task RUN STEP` or `ports`."""
 
 import logging
 import os
@@ -10,11 +10,16 @@ from gpuyard.agent.slurm.task import GREETING, SlurmTask
 
 def run_in_job(share: Path, words: Sequence[str], bundle: Path) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    if words[0] == "ports":
+        from gpuyard.agent.slurm.ports import serve_ports
+
+        serve_ports()
+        return 0
     role, first, *rest = words
     if role == "head":
         from gpuyard.agent.slurm.head import JobHead
 
-        return JobHead(share, first, rest[int(os.environ.get("SLURM_ARRAY_TASK_ID", 0))], bundle).run()
+        return JobHead(share, first, rest[int(os.environ.get("SLURM_ARRAY_TASK_ID", "0"))], bundle).run()
     try:
         task = SlurmTask(share, first, int(rest[0]), bundle)
     except OSError as error:

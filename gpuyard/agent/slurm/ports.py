@@ -1,4 +1,4 @@
-"""Any number of TCP connections over one stream, so that a tunnel into a job costs Slurm one step, and sshd one session."""
+"""Any number of TCP connections over one stream, so that a tunnel costs Slurm one step, and sshd one session."""
 
 import contextlib
 import json

@@ -4,7 +4,9 @@ import contextlib
 import hashlib
 import logging
 import os
+import shlex
 import signal
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -55,6 +57,8 @@ class SlurmTask:
         self._config = NodeConfig(str(root), pool, self._node, str(folder))
         self._home = _own_home(folder / "tasks")
         own = replace(self._config, home=str(self._home.root))
+        serve_ports = [sys.executable, "-I", "-S", str(bundle), "slurm", str(root), "ports"]
+        self._home.ports_script.write_bytes(os.fsencode(f"exec {shlex.join(serve_ports)}\n"))
         self._bell = Bell(self._home.bell)
         self._workers = NodeWorkers(own, bundle)
         self._complain = Upkeep(replace(own, node=RESERVE), "").complain
@@ -141,7 +145,9 @@ class SlurmTask:
     def _beat(self) -> Beat:
         assert self._key
         progress = [worker.status.progress for worker in self._workers.workers.values()]
-        return Beat(beat_name(*self._key), workers=progress, home=str(self._home.root))
+        return Beat(
+            beat_name(*self._key), workers=progress, home=str(self._home.root), slurm_job=self._env["SLURM_JOB_ID"]
+        )
 
     def _hear_term(self, *_: object) -> None:
         """Slurm tells the supervisor too."""
@@ -154,9 +160,8 @@ class SlurmTask:
         seen = []
         if given.cuda_devices:
             self._inventory = Inventory(self._home, self._node, Settings(), ())
-            named = [
-                gpu for gpu in self._inventory.current(()).gpus if {str(gpu.index), gpu.uuid} & {*given.cuda_devices}
-            ]
+            on_node = self._inventory.current(()).gpus
+            named = [gpu for gpu in on_node if {str(gpu.index), gpu.uuid}.intersection(given.cuda_devices)]
             seen, self._gpus = [gpu.uuid for gpu in named], [gpu.index for gpu in named]
         cpus = int(self._env.get("SLURM_CPUS_ON_NODE") or len(os.sched_getaffinity(0)))
         beside = run.step.nodes.count(self._node)

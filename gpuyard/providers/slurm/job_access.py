@@ -3,13 +3,37 @@
 import contextlib
 import shlex
 import threading
+import time
+from pathlib import Path
 
 from gpuyard.agent.slurm.ports import GREETING, Multiplexer
 from gpuyard.errors import Unreachable
+from gpuyard.node.home import Home
+from gpuyard.pools.heartbeats import Beat
+from gpuyard.pools.worker_beats import beat_name
 from gpuyard.remote.connection import Address, Connection, HostProcess, Stream
+from gpuyard.remote.dialer import Dialer
 from gpuyard.remote.openssh_client import SocketStream
+from gpuyard.runs.journal import StoredRun
+from gpuyard.share.layout import PoolPaths
+from gpuyard.share.protocol import Share, read_one
+from gpuyard.share.records import unseal
+from gpuyard.worker.folder import WorkerKey
 
 _STEP_S = 60.0
+_BEAT_TRIES = 20  # a heartbeat is rewritten in place
+
+
+def reach_worker(share: Share, dialer: Dialer, run: StoredRun, rank: int) -> tuple["JobAccess", str]:
+    """Also the worker's folder on its node."""
+    key, node = WorkerKey(run.id, run.step.placement, rank), run.step.nodes[rank]
+    for _ in range(_BEAT_TRIES):
+        if beat := unseal(Beat, read_one(share, PoolPaths(run.plan.pool).beat(beat_name(*key)))):
+            home = Home(Path(beat.home))
+            access = JobAccess(dialer.connect(), beat.slurm_job, node, str(home.ports_script))
+            return access, str(home.workers / str(key))
+        time.sleep(0.1)
+    raise Unreachable(f"Rank {rank} on {node} has no heartbeat on the share.", next_step="See `gpuyard status`.")
 
 
 class JobAccess:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,9 +23,11 @@ from gpuyard.providers.slurm.login import LoginDialer, LoginLink
 from gpuyard.providers.slurm.partitions import Partitions
 from gpuyard.providers.slurm.reasons import waiting_for
 from gpuyard.providers.slurm.request import sbatch_options
+from gpuyard.remote.connection import NodeAccess
 from gpuyard.remote.link import CALL_S
 from gpuyard.remote.route import find_route
 from gpuyard.remote.share import LinkShare
+from gpuyard.runs.journal import StoredRun
 from gpuyard.share import layout
 from gpuyard.share.protocol import read_one
 from gpuyard.share.records import from_data, to_data, unseal
@@ -110,11 +113,24 @@ class SlurmPoolClient:
         self._link.close()
 
     def prepare(self, plan: Plan, secrets: dict[str, str], doing: Callable[[str], None]) -> None:
+        def say(what: str) -> None:
+            doing(f"On the login node: {what}")
+
         if plan.image:
-            self._call("pull", to_data(plan), secrets, doing=doing)
+            self._call("pull", to_data(plan), secrets, doing=say)
+        if plan.packages:
+            try:
+                self._call("build_packages", to_data(plan), secrets, doing=say)
+            except Unreachable:
+                raise
+            except HostError as error:
+                self._warn(f"{error}\nA compute node will try in its turn. That can succeed only if it has a network.")
 
     def check(self, plan: Plan) -> None:
         self._batch(plan)
+        command = plan.command if isinstance(plan.command, str) else " ".join(plan.command)
+        if plan.shape.workers > 1 and re.search(r"(^|[;&|\n])\s*srun\s", command):
+            self._warn("The command has `srun`, but it already runs once for each worker. Leave `srun` out.")
 
     def hand_over(self, plans: Sequence[Plan]) -> None:
         self._hand_over(plans[0], {plan.id: 0 for plan in plans}, may_refuse=True)
@@ -125,6 +141,11 @@ class SlurmPoolClient:
 
     def release(self, runs: Sequence[str]) -> None:
         self._call("release", runs)
+
+    def reach_worker(self, run: StoredRun, rank: int) -> tuple[NodeAccess, str]:
+        from gpuyard.providers.slurm.job_access import reach_worker
+
+        return reach_worker(self.share, self._link.dialer, run, rank)
 
     def _hand_over(self, plan: Plan, turns: Mapping[str, int], may_refuse: bool) -> None:
         jobs, refusal = self._call("hand_over", to_data(self._batch(plan)), turns, may_refuse)

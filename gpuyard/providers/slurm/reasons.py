@@ -19,14 +19,14 @@ _REASONS = [
     (r"JobArrayTaskLimit", "as many runs of its sweep are running as may"),
     (
         r"ReqNodeNotAvail.*[Mm]aint.*",
-        "it could not end before the nodes go into maintenance; a shorter `timeout` may fit",
+        "it could not end before the next maintenance; a short `timeout` may fit",
     ),
     (r"ReqNodeNotAvail.*|Nodes.required.*|NodeDown", "nodes that it needs are down, drained or reserved"),
     (r"Reservation|ReservationDeleted", "its reservation is not open"),
     (r"PartitionTimeLimit", f"it asks for more time than the partition allows, {_NEVER}"),
     (
         r"PartitionNodeLimit|PartitionConfig|BadConstraints",
-        f"it asks for nodes that the partition does not give, {_NEVER}",
+        f"the partition has no such nodes for it, {_NEVER}",
     ),
     (r"Partition(Down|Inactive)", "the partition is closed for now"),
     (r"Invalid(Account|QOS)|(Account|QOS)NotAllowed", f"its account or QOS may not be used here, {_NEVER}"),

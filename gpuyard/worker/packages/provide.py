@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from gpuyard import wording
@@ -13,7 +14,7 @@ from gpuyard.node.home import Home
 from gpuyard.plan.scripts import VENV
 from gpuyard.plan.value import Packages, Plan
 from gpuyard.runs.journal import Ready
-from gpuyard.share.disk import remove_tree
+from gpuyard.share.disk import DiskShare, remove_tree
 from gpuyard.share.packs import DamagedPack
 from gpuyard.share.records import from_data, to_data
 from gpuyard.worker.packages import layer as layers
@@ -31,7 +32,7 @@ def provide_packages(
     preparation: Preparation, scripts: Scripts, image: Ready, wanted: dict[str, str]
 ) -> tuple[Path, dict[str, str]]:
     """Make the worker's environment, with the versions `wanted` if there are any. Gives its layer and versions."""
-    layer = _Provider(preparation, scripts, wanted).provide(image)
+    layer = _Provider(preparation, scripts, wanted, share_of(preparation.assignment)).provide(image)
     manifest, seen, folder = layers.read_manifest(layer), scripts.seen(layer), preparation.folder
     assert manifest, "a layer without one is not used"
     layers.link(layer, manifest, folder.control / VENV, folder.code, seen.packages, seen.code)
@@ -41,26 +42,48 @@ def provide_packages(
     return layer, manifest.versions
 
 
+def save_packages(
+    preparation: Preparation,
+    scripts: Scripts,
+    image: Ready,
+    wanted: dict[str, str],
+    share: DiskShare,
+    unpack_code: Callable[[], None],
+) -> None:
+    """Only see that the share has them."""
+    provider = _Provider(preparation, scripts, wanted, share)
+    if not provider.is_saved(image):
+        unpack_code()
+        provider.provide(image)
+
+
 class _Provider:
     """A layer's name is the sum of what it was built from, and then the sum of its versions."""
 
-    def __init__(self, preparation: Preparation, scripts: Scripts, wanted: dict[str, str]) -> None:
+    def __init__(self, preparation: Preparation, scripts: Scripts, wanted: dict[str, str], share: DiskShare) -> None:
         assignment = preparation.assignment
         assert assignment.plan.packages
         self._plan, self._packages, self._node = assignment.plan, assignment.plan.packages, assignment.config.node
         self._folder, self._doing, self._say = preparation.folder, preparation.doing, preparation.recorder.say
         self._scripts = scripts
         self._wanted = wanted
-        self._saved = SavedLayers(share_of(assignment), self._packages, preparation.doing)
+        self._saved = SavedLayers(share, self._packages, preparation.doing)
         folder = Home(Path(assignment.config.home)).cache / "packages"
         self._cache = Cache(folder, lambda source: remove_tree(folder / source))
         self._interpreter: Interpreter | None = None
 
-    def provide(self, image: Ready) -> Path:
+    def is_saved(self, image: Ready) -> bool:
+        return self._saved.find(self._names(image)[1]) is not None
+
+    def _names(self, image: Ready) -> tuple[str, str]:
+        """The sum of what its layer is built from, and how that layer's name begins."""
         self._doing("looking for its packages")
         below = [image.image_source or image.image, platform.machine()] if self._plan.image else self._ask_python()
         source = _sum([_LAYOUT, self._packages.digest, _deciding_variables(self._plan, self._packages), to_data(below)])
-        prefix = f"{source}-{_sum(self._wanted) if self._wanted else ''}"
+        return source, f"{source}-{_sum(self._wanted) if self._wanted else ''}"
+
+    def provide(self, image: Ready) -> Path:
+        source, prefix = self._names(image)
         with self._cache.using(source, lambda: self._doing("waiting for its packages, which another worker installs")):
             self._cache.own(source)
             here = sorted((self._cache.folder / source).glob(f"{prefix}*"))

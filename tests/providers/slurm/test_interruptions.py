@@ -1,4 +1,4 @@
-"""What a real Slurm does to jobs, and how their runs go on or end. Slurm takes its time, so each test has several runs."""
+"""What a real Slurm does to jobs, and what becomes of their runs. It takes its time, so a test has several."""
 
 import os
 import signal
