@@ -1,6 +1,6 @@
 """Each engine, by its name in a job file."""
 
-from gpuyard.engines import pytorch, spark, tensorflow
+from gpuyard.engines import mpi, pytorch, spark, tensorflow
 from gpuyard.plan.engine import Engine
 
 ENGINES: dict[str, Engine] = {
@@ -8,6 +8,7 @@ ENGINES: dict[str, Engine] = {
     "tensorflow": tensorflow.TensorFlow(),
     "pytorch": pytorch.PyTorch(),
     "spark": spark.Spark(),
+    "mpi": mpi.Mpi(),
 }
 
 BLANK_FIELDS = {spark.FIELD: None}  # programs that read a plan's JSON find these keys in every plan

@@ -4,9 +4,11 @@ import re
 
 # These pass TERM on to whole process groups, and so to the data loaders.
 LAUNCHER = re.compile(
-    r"torchrun|accelerate|deepspeed|mpirun|mpiexec|horovodrun"
+    r"torchrun|accelerate|deepspeed|mpirun|mpiexec|orterun|prterun|orted|prted|horovodrun"
     r"|torch\.distributed\.(run|launch)|accelerate\.commands\.\w+|deepspeed\.launcher\.\w+"
 )
+# On TERM these kill their ranks within a second. They end by themselves when those have.
+OPEN_MPI = re.compile(r"(mpirun|mpiexec)(\.openmpi)?|orterun|prterun|orted|prted")
 LOADER = "pt_data_worker"  # the process name of PyTorch's loaders, whose handler for TERM only dies
 
 # A launcher's own report of a failure: its exception, a frame of its traceback, and its log lines.

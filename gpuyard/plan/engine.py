@@ -1,18 +1,18 @@
 """What planning and a worker ask of a framework. The answers are in `gpuyard.engines`, which builds on `plan`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gpuyard.plan.placement import Resources
-from gpuyard.plan.seat import Seat
+from gpuyard.plan.seat import Peer, Seat
 from gpuyard.plan.value import Plan, Shape
 
 
 @dataclass(frozen=True)
 class Launcher:
-    """A Python program that runs in place of the command on every worker, with the command as its arguments."""
+    """A Python or shell program that runs in place of the command on every worker. Its arguments are the command."""
 
     program: Path
     files: dict[str, str] = field(default_factory=dict)  # texts to put beside it, by name
@@ -50,4 +50,10 @@ class Engine:
         return ""
 
     def launcher(self, plan: Plan, seat: Seat) -> Launcher | None:
+        return None
+
+    def meet(
+        self, rank: int, peers: Sequence[Peer], launcher: Path, warn: Callable[[str], None]
+    ) -> Callable[[], None] | None:
+        """Connects a supervisor to its peers', before it is ready. What it returns then serves the launcher's folder."""
         return None

@@ -113,6 +113,7 @@ _gpuyard_start() {
   _gpuyard_mark_start
   set -- "${BASH:-/bin/sh}" "$0" "$_gpuyard_control" command
   if [ -n "$_gpuyard_launcher" ]; then
+    case $_gpuyard_launcher in *.sh) exec /bin/sh "$_gpuyard_control/$_gpuyard_launcher" "$@" ;; esac
     exec python3 "$_gpuyard_control/$_gpuyard_launcher" "$@"
   elif [ -n "${BASH_VERSION:-}" ] && [ -z "$_gpuyard_is_words" ]; then
     exec "$@"

@@ -48,6 +48,7 @@ class Termination:
         self._by_pid = {one.pid: one for one in processes}
         self._grace_s = grace_s
         self._told = {one.parent for one in processes} - set(self._by_pid)  # these are no part of the job
+        self._told |= {one.pid for one in processes if any(map(signs.OPEN_MPI.fullmatch, one.programs[:1]))}
         self._saved_at_s: float | None = None
         self._is_over = False
         savers = self._possible_savers(processes)

@@ -1,0 +1,13 @@
+#!/bin/sh
+# What mpirun calls in place of ssh. Arguments: a host, and the words of a shell line to run there.
+# shellcheck disable=SC1091,SC2154
+
+. "$_gpuyard_mpi/common.sh"
+trap '' TERM # mpirun would take its end for the loss of that worker
+_mpi_host=$1
+shift
+{ printf '%s\0' "$_mpi_host" "$*" && env -0; } | _mpi_post "call-$$" || exit
+_mpi_await "answer-$$" 0.5
+{ read -r _mpi_status && cat >&2; } <"$_mpi_mail/answer-$$"
+rm "$_mpi_mail/answer-$$"
+exit "$_mpi_status"
