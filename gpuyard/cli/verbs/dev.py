@@ -101,8 +101,10 @@ def _use(handle: "RunHandle", output: Output, stay: bool) -> tuple[int, bool]:
                 output.line(f"For an editor: {command_for('shell --ssh-config', handle)}")
                 status = join_terminal(worker)
         except WorkerEnded as ended:
-            output.line(ended.message)
-            return 0, ended.may_be_retried
+            if ended.may_be_retried:
+                raise
+            say(ended.message)
+            return 0, False
         if not stay:
             give_back(handle, worker)
         return status, stay

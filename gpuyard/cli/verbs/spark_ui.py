@@ -36,7 +36,7 @@ def spark_ui(
         handle = RunHandle.find(client, run)
         if handle.plans[0].engine != "spark":
             raise Refused(f"{handle.id} is not a Spark run: its engine is {handle.plans[0].engine}.")
-        forward = PortForward(handle, lambda leased: leased[UI_PORT], local=port)
+        forward = PortForward(handle, lambda leased: leased[UI_PORT], local=port, tunnels_here=False)
         output.line(f"Looking for the Spark master of {handle.id}.")
         forward.serve(opened)
 

@@ -36,11 +36,17 @@ class PortForward:
     """It follows the run's retries, and connects again after a loss."""
 
     def __init__(
-        self, handle: RunHandle, port: int | Callable[[Sequence[int]], int], local: int | None = None, rank: int = 0
+        self,
+        handle: RunHandle,
+        port: int | Callable[[Sequence[int]], int],
+        local: int | None = None,
+        rank: int = 0,
+        tunnels_here: bool = True,
     ) -> None:
         """`port` may be a choice among the worker's leased ports.
 
         `local` is the port here, and 0 is any. Without it, that is the worker's number if it is free.
+        A worker on this host gets a tunnel only for another number, and never without `tunnels_here`.
         """
         check_choice(handle, rank)
         for number, lowest in ((port, 1), (local, 0)):
@@ -48,6 +54,7 @@ class PortForward:
                 raise Refused(f"{number} is no port: those go from 1 to 65535.")
         self._handle, self._port, self._local, self._rank = handle, port, local, rank
         self._worker: LiveWorker | None = None
+        self._tunnels_here = tunnels_here
         self._placement = 0
         self._target: Address | None = None
         # The worker's own number is taken only once it listens: its node may turn out to be this host.
@@ -104,7 +111,7 @@ class PortForward:
             targets = [(host, port) for host in dict.fromkeys(["127.0.0.1", self._worker.address, "::1"])]
             if not (target := next(filter(access.reaches, targets), None)):
                 return None
-            if isinstance(access, ThisHost) and not self._tunnel:
+            if isinstance(access, ThisHost) and not (self._tunnel and self._tunnels_here):
                 return Forwarded(*target, is_tunnel=False)
             self._target, self._tunnel = target, self._tunnel or self._listen(port)
             self._tunnel.route(access, target)

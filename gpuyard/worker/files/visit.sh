@@ -23,7 +23,11 @@ unset _gpuyard_variables _gpuyard_reported _gpuyard_terminal
 # shellcheck disable=SC3045 # every shell in use has these options
 ulimit -S -n "$(ulimit -H -n)" 2>/dev/null
 
-[ "$#" = 0 ] || exec "$@"
+if [ "$#" != 0 ]; then
+  if [ -e "$1" ] || command -v -- "$1" >/dev/null; then exec "$@"; fi
+  printf '[gpuyard] The worker has no program "%s". For a shell line, use: -- sh -c LINE\n' "$1" >&2
+  exit 127
+fi
 [ -n "${BASH_VERSION:-}" ] || PS1="($GPUYARD_RUN) $ " exec /bin/sh
 # A ~/.bashrc often puts another Python first, or names other GPUs. Without it, bash would cut the user's history short.
 HISTFILE=$_gpuyard_control/history PS1="($GPUYARD_RUN) \W \\$ " exec "$BASH" --norc
