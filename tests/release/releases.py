@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import io
 import json
 import os
@@ -45,6 +46,7 @@ class Code:
         client.program = self.program(self.tree / "cli.py")
         return client
 
+    @functools.cache  # noqa: B019
     def ask(self, script, *arguments):
         """The JSON that one of `programs` prints about this code."""
         command = [*self.program(PROGRAMS / script), *arguments]
@@ -70,6 +72,18 @@ def side_by_side(release, question):
     """The answers of `question(code)` for the release and for today's code, both asked at once."""
     with ThreadPoolExecutor(2) as threads:
         return tuple(threads.map(question, (release, TODAY)))
+
+
+def leave_to_ci(reason):
+    if not os.environ.get("GPUYARD_TEST_NO_SKIPS"):
+        pytest.skip(f"{reason}, so only CI runs this")
+
+
+def newest_unless_in_ci(release):
+    """For tests of what a release offers. Each release passed them against the one before, and neither can change."""
+    if release.version != list(RELEASES)[-1]:
+        leave_to_ci("a later release offers all that this one does")
+    return release
 
 
 def unpack(version, folder):

@@ -1,5 +1,6 @@
 """A release and today's code get the same commands, and their JSON and their workers' variables are compared."""
 
+import functools
 import json
 import re
 import signal
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 import pytest
 
 from tests.infra.stack_files import shipped
-from tests.release.releases import scratch_project, side_by_side
+from tests.release.releases import newest_unless_in_ci, scratch_project, side_by_side
 from tests.release.surfaces import lost_keys
 from tests.support.project import until
 
@@ -102,9 +103,15 @@ def first_document(client, *arguments):
     return json.loads(text)
 
 
+@functools.cache
 def answers_of(code):
     with scratch_project() as project:
         return ask_everything(code, project)
+
+
+@pytest.fixture(scope="module")
+def release(release):
+    return newest_unless_in_ci(release)
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import re
 import pytest
 import tomllib
 
-from tests.release.releases import TODAY, side_by_side
+from tests.release.releases import TODAY, newest_unless_in_ci, side_by_side
 from tests.release.surfaces import broken, schema_surface
 
 # docs/azure.md names these without their modules. `Names` takes an `AzureStack`.
@@ -18,6 +18,11 @@ COMPONENTS = [
     "gpuyard.spec.azure.AzureStack",
     "gpuyard.spec.azure.Names",
 ]
+
+
+@pytest.fixture(scope="module")
+def release(release):
+    return newest_unless_in_ci(release)
 
 
 def docs_of(code):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.release.releases import TODAY, scratch_project
+from tests.release.releases import TODAY, leave_to_ci, scratch_project
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reason="needs TensorFlow")
 
@@ -34,8 +34,15 @@ def train(code, project, *arguments):
     return Trained(project, code.client(project).json("train", "--out", folder, *arguments), folder)
 
 
+def sources_of(code):
+    folder = code.tree / "payload"
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.py")}
+
+
 @pytest.fixture(scope="module")
 def trained(release):
+    if sources_of(release) == sources_of(TODAY):
+        leave_to_ci("the payload has not changed since this release")
     (release.tree / "payload" / "RELEASE").write_text(f"the payload of {release.version}\n")
     with scratch_project() as project:
         trained = train(release, project)

@@ -59,6 +59,7 @@ def test_up_keeps_the_data_pools_and_outputs_of_a_released_stack_and_destroy_kee
     assert lost_keys(release.client(project).json("destroy") | {"changes": first["changes"]}, destroyed) == []
 
 
+@pytest.mark.parametrize("release", ["0.1.0"], indirect=True)  # later ones never used the old API
 def test_a_vault_that_missed_the_date_stops_its_deletion_with_the_way_out_and_is_moved_by_up(release, project, standin):
     today = TODAY.client(project)
     project.stack("dev", **shipped())

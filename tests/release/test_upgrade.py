@@ -93,11 +93,13 @@ def test_released_agents_and_todays_serve_one_pool_together(release, project):
         os.kill(before, signal.SIGKILL)
         until(lambda node=node, before=before: set(project.pids("agent", f"/{node}/")) - {before})
 
+    agents = {node: project.pids("agent", f"/{node}/") for node in ("local-0", "local-1", "local-2")}
     states = released.json("train", "--set=workers=3", "--set=sweep={TRIAL: [1, 2, 3, 4]}")
     assert [(state["state"], state["attempts"]) for state in states] == [("succeeded", 1)] * 4
     outputs = [
         sorted(path.read_text() for path in project.share.glob(f"runs/{one['id']}/*/1/output/*")) for one in states
     ]
     assert outputs == [["local-0\n", "local-1\n", "local-2\n"]] * 4
-    beats = [json.loads(path.read_text())["body"] for path in sorted(project.share.glob("pools/default/nodes/*"))]
-    assert ["queue" in beat for beat in beats] == [False, True, True]
+    assert [project.pids("agent", f"/{node}/") for node in agents] == list(agents.values())
+    sources = [next(project.home.glob(f"**/nodes/default/{node}/agents/*/gpuyard/__init__.py")) for node in agents]
+    assert [f'"{TODAY.version}"' in source.read_text() for source in sources] == [False, True, True]
