@@ -12,12 +12,12 @@ from markupsafe import Markup
 from gpuyard import __version__, wording
 from gpuyard.client.listener import Listener
 from gpuyard.errors import Refused
+from gpuyard.plan.settings import settings_of
 from gpuyard.report import chart
 from gpuyard.report.chart import Chart, Line, lay_out
 from gpuyard.report.gather import MAX_GPU_RANKS, Details, NamedRuns, details_of
 from gpuyard.report.ranking import Goal, Standing, rank
 from gpuyard.report.series import Series
-from gpuyard.report.settings import settings_of
 from gpuyard.wording import printable
 
 MAX_DETAILED = 10  # runs; the style sheet has as many colours

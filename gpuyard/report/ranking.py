@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuyard.errors import Refused
+from gpuyard.plan.settings import differing, settings_of
 from gpuyard.plan.value import Plan
-from gpuyard.report.settings import differing, settings_of
 from gpuyard.runs.state import RunState
 from gpuyard.spec.problems import suggest
 
