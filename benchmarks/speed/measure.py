@@ -3,6 +3,7 @@
 .venv/bin/python -m benchmarks.speed.measure [NAME...]
 """
 
+import contextlib
 import os
 import re
 import shutil
@@ -14,13 +15,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.speed.bench import SETTLE_S, bench, compare, medians
-from benchmarks.speed.slurm import slurm
+from benchmarks.speed.slurm import SBATCH_WAIT
 from gpuyard.plan.value import Plan
 from gpuyard.runs.journal import Outcome, Step
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare, remove_tree
 from gpuyard.share.records import seal
 from tests.support.project import processes_under
+from tests.support.slurm import Cluster
 
 GB = 10**9
 MINIMAL_TYPER = "import typer\ndef main(name: str) -> None: ...\ntyper.run(main)"
@@ -34,9 +36,9 @@ def launch() -> None:
 
 
 def against_slurm() -> None:
-    with bench() as one, slurm(one.project.scratch / "slurm") as env:
-        command = ["sbatch", "--wait", "--quiet", "--output=/dev/null", "--wrap=true"]
-        ours, theirs = medians(5, one.train, lambda: subprocess.run(command, env=env, check=True))
+    with bench() as one, contextlib.ExitStack() as undo:
+        undo.callback((cluster := Cluster(settings={})).stop)
+        ours, theirs = medians(5, one.train, lambda: cluster.run(*SBATCH_WAIT.split()))
         compare("trivial job", ours, "sbatch --wait", theirs)
 
 

@@ -132,7 +132,7 @@ class Priced(Protocol):
 
 
 @dataclass(frozen=True)
-class Standing:
+class JobStanding:
     """Where a run stands with another scheduler."""
 
     job: str
@@ -155,7 +155,7 @@ class Delegating(Protocol):
     def hand_over(self, plans: Sequence[Plan]) -> None:
         """For runs that have just been queued. Raises Refused if the scheduler takes none of them."""
 
-    def standing(self, run: str) -> Standing:
+    def standing(self, run: str) -> JobStanding:
         """As of the last `wake`."""
 
     def release(self, runs: Sequence[str]) -> None:

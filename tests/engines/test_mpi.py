@@ -77,9 +77,9 @@ def test_each_gpu_gets_a_rank_with_its_own_workers_variables_and_folder(project,
     for rank, seen in enumerate(json.loads((results / "output" / "seen.json").read_text())):
         worker = str(rank // 2)
         assert seen == {
-            **{"sum": 6, "words": ["two  words", "$HOME", "-np"], "read": f"{worker}\n", "RANK": str(rank)},
-            **{"GPUYARD_RANK": worker, "OF_SETUP": worker, "CUDA_VISIBLE_DEVICES": "0,1", "LOCAL_RANK": str(rank % 2)},
-            **{"OF_COMMAND": "it's $1", "COPIED": "from-0", "GIVEN": "7", "DROPPED": None},
+            "sum": 6, "words": ["two  words", "$HOME", "-np"], "read": f"{worker}\n", "RANK": str(rank),
+            "GPUYARD_RANK": worker, "OF_SETUP": worker, "CUDA_VISIBLE_DEVICES": "0,1", "LOCAL_RANK": str(rank % 2),
+            "OF_COMMAND": "it's $1", "COPIED": "from-0", "GIVEN": "7", "DROPPED": None,
         }
     assert sorted(log.splitlines()) == ["second: 0 on 0", "second: 1 on 0", "second: 2 on 1"]
     kept = sorted(str(path.relative_to(results)) for path in results.rglob("made-by-*"))

@@ -72,11 +72,12 @@ def end_of(job_id: str, job: SlurmJob | None, log: str | None) -> Outcome:
     if job and job.state == "DEADLINE":
         return Outcome("capacity", f"Slurm's job {job_id} could not meet its deadline.", interruption="deadline")
     if log is None:
-        what = f"Slurm could not launch job {job_id} ({job.state}, {job.reason or 'no reason given'})."
-        unknown = f"Slurm has forgotten job {job_id}. It left no log, so it was cancelled while it waited, or failed "
-        unknown += "to launch."
+        if job:
+            message = f"Slurm could not launch job {job_id} ({job.state}, {job.reason or 'no reason given'})."
+        else:
+            message = f"Slurm has forgotten job {job_id}, which was cancelled while it waited, or failed to launch."
         hint = "A launch fails without a log if the compute node cannot write to the share."
-        return Outcome("setup", what if job else unknown, hint=hint, interruption="launch")
+        return Outcome("setup", message, hint=hint, interruption="launch")
     if ATTEMPT_MARK not in log:
         return bad_launch(job_id, log)
     state = f"ended as {job.state}" if job else "has ended, and Slurm has forgotten why"

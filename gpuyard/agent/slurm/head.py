@@ -15,7 +15,7 @@ from pathlib import Path
 
 from gpuyard.agent.actions import take_step
 from gpuyard.agent.slurm import allocation, closing, commands, endings, handover
-from gpuyard.agent.slurm.launch import Launch
+from gpuyard.agent.slurm.launch import SrunLaunch
 from gpuyard.agent.slurm.login import RESERVE
 from gpuyard.agent.slurm.settle import cancel_jobs
 from gpuyard.agent.slurm.task import OUTAGE_S
@@ -45,9 +45,9 @@ class _Superseded(Exception):
 
 
 class JobHead:
-    def __init__(self, root: Path, name: str, run_id: str, bundle: Path) -> None:
+    def __init__(self, root: Path, name: str, index: int, run_id: str, bundle: Path) -> None:
         self._share = FreshShare(root, layout.AGENTS)
-        self._run_id, self._name, self._bundle = run_id, name, bundle
+        self._run_id, self._name, self._index, self._bundle = run_id, name, index, bundle
         self._job, self._restarts = allocation.job_id(os.environ), allocation.restarts(os.environ)
         self._turn = handover.last_turn(self._share, run_id)
         self._pool = self._turn.handover.batch.pool if self._turn.handover else ""
@@ -71,6 +71,9 @@ class JobHead:
                 run = self._look().run
             run = self._look().run
         except _Superseded:
+            with contextlib.suppress(OSError):
+                logs = self._share.root.glob(layout.PoolPaths("*").slurm_log(self._name, str(self._index)))
+                self._share.remove([str(path) for path in logs])  # which no run will ever take in
             return 0
         except OSError as error:
             log.warning("%s", error)
@@ -117,17 +120,19 @@ class JobHead:
             return False
         log.info(endings.ATTEMPT_MARK)
         arguments = [str(self._bundle), "slurm", str(self._share.root), "task", run.id, str(run.claimed)]
-        launch = Launch(arguments, run.plan.shape.workers, lambda: self._news.put(None))
+        launch = SrunLaunch(arguments, run.plan.shape.workers, lambda: self._news.put(None))
         try:
             if not self._place(launch):
                 return False
             is_whole = self._follow(launch)
+            if (last := self._watch.reader.known()).has_ended:  # at once, since its client may be about to `rm` it
+                closing.retire(self._share, last, self._turn)
             is_over = launch.wait()
         finally:
             launch.end()
         return is_whole and is_over and not self._cause
 
-    def _place(self, launch: Launch) -> bool:
+    def _place(self, launch: SrunLaunch) -> bool:
         while (run := (watched := self._look()).run).step.phase == "queued":
             if (step := next_step(replace(watched, waited_s=0), {})) or run.claimed > run.step.number:
                 self._take(run, step)
@@ -144,7 +149,7 @@ class JobHead:
             self._wait()
         return False
 
-    def _follow(self, launch: Launch) -> bool:
+    def _follow(self, launch: SrunLaunch) -> bool:
         """Until the attempt is closed. True if all its workers could say how they ended."""
         placement = self._watch.reader.known().step.placement
         while (run := (watched := self._look()).run).is_placed and run.step.placement == placement:
@@ -165,7 +170,7 @@ class JobHead:
             self._wait()
         return False
 
-    def _closing_step(self, run: StoredRun, nodes: dict[str, Node], launch: Launch) -> Step:
+    def _closing_step(self, run: StoredRun, nodes: dict[str, Node], launch: SrunLaunch) -> Step:
         endings_seen, cause = {record.reason for record in run.exits.values()}, self._cause
         if not cause and not run.cancel and (run.unfinished or endings_seen != {"succeeded"}):
             launch.wait()
@@ -181,7 +186,7 @@ class JobHead:
         return step
 
     def _mind_the_time(self, run: StoredRun) -> None:
-        """Stop in good time, since Slurm's own warning is up to a minute off. Limits can change, so it asks again."""
+        """Slurm's own warning is up to a minute off. It asks again before it stops, since a limit can be raised."""
         now = time.monotonic()
         if self._cause or now < self._ask_time_at:
             return

@@ -15,7 +15,7 @@ PATIENCE_S = 600.0  # longer than Slurm takes to notice a dead node
 _END_S = 5.0
 
 
-class Launch:
+class SrunLaunch:
     def __init__(self, arguments: Sequence[str], workers: int, has_news: Callable[[], None]) -> None:
         self._workers = workers
         self._has_news = has_news

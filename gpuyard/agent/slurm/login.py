@@ -28,6 +28,8 @@ from gpuyard.share.records import from_data, to_data
 
 RESERVE = "slurm"  # in the place of a node's name: all of a pool's jobs have one reserve on the share
 
+_live_turns: dict[str, dict[str, handover.Turn]] = {}  # by pool and run, for as long as the link lasts
+
 
 class LoginNode:
     """Each call yields its replies, as the link's own do."""
@@ -80,7 +82,7 @@ class LoginNode:
         yield from _reporting(lambda doing: build_ahead(self._share.root, from_data(Plan, plan), secrets, doing))
 
     def settle(self) -> Iterator[Any]:
-        yield to_data(Settling(self._share, self._pool).run())
+        yield to_data(Settling(self._share, self._pool, _live_turns.setdefault(self._pool, {})).run())
 
     def release(self, runs: list[str]) -> Iterator[Any]:
         turns = {run: handover.last_turn(self._share, run) for run in runs}

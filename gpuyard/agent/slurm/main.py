@@ -19,7 +19,8 @@ def run_in_job(share: Path, words: Sequence[str], bundle: Path) -> int:
     if role == "head":
         from gpuyard.agent.slurm.head import JobHead
 
-        return JobHead(share, first, rest[int(os.environ.get("SLURM_ARRAY_TASK_ID", "0"))], bundle).run()
+        index = int(os.environ.get("SLURM_ARRAY_TASK_ID", "0"))
+        return JobHead(share, first, index, rest[index], bundle).run()
     try:
         task = SlurmTask(share, first, int(rest[0]), bundle)
     except OSError as error:

@@ -18,7 +18,7 @@ _WINDOW = 32  # pieces on their way, so that a connection which nobody reads hol
 _CONNECT_S = 15.0
 
 
-class _Channel:
+class _Carried:
     def __init__(self) -> None:
         self.arrived = queue.SimpleQueue[tuple[bytes, bytes]]()
         self.room = threading.Semaphore(_WINDOW)
@@ -31,7 +31,7 @@ class Multiplexer:
     def __init__(self, read: Callable[[], bytes], write: Callable[[bytes], None]) -> None:
         self._read, self._write = read, write
         self._writing = threading.Lock()
-        self._channels: dict[int, _Channel] = {}
+        self._channels: dict[int, _Carried] = {}
         self._count = 0
         self.is_up = True
 
@@ -39,7 +39,7 @@ class Multiplexer:
         """Raises OSError if the node cannot connect."""
         with self._writing:
             number = self._count = self._count + 1
-        channel = self._channels[number] = _Channel()
+        channel = self._channels[number] = _Carried()
         self._send(_OPEN, number, json.dumps(target).encode())
         with contextlib.suppress(queue.Empty):
             if channel.arrived.get(timeout=2 * _CONNECT_S)[0] == _OPENED:
@@ -67,7 +67,7 @@ class Multiplexer:
 
     def _take(self, kind: bytes, number: int, body: bytes) -> None:
         if kind == _OPEN:
-            self._channels[number] = _Channel()
+            self._channels[number] = _Carried()
             threading.Thread(target=self._connect, args=(number, tuple(json.loads(body))), daemon=True).start()
         elif channel := self._channels.get(number):
             channel.is_closed |= kind == _CLOSE

@@ -30,7 +30,9 @@ class Findings:
 class Settling:
     """It asks `squeue` once. Another user's runs are only looked at, since Slurm may hide that user's jobs."""
 
-    def __init__(self, share: DiskShare, pool: str) -> None:
+    def __init__(self, share: DiskShare, pool: str, live_turns: dict[str, Turn]) -> None:
+        """It keeps `live_turns` up to date, to spare the next one those reads."""
+        self._live_turns = live_turns
         self._share = share
         self._pool = pool
         self._paths = layout.PoolPaths(pool)
@@ -41,7 +43,8 @@ class Settling:
     def run(self) -> Findings:
         names = self._share.names(self._paths.active)
         # Before the question, so that each job that a turn names is in the answer unless Slurm has forgotten it.
-        turns = {one.run: handover.last_turn(self._share, one.run) for one in layout.queued_tickets(names)}
+        runs = [ticket.run for ticket in layout.queued_tickets(names)]
+        turns = {run: self._live_turns.get(run) or handover.last_turn(self._share, run) for run in runs}
         if layout.gates(names) or not all(turn.number for turn in turns.values()):
             self._clear_abandoned()
         self._cancellers = sweep_cancellers(self._share, self._pool, turns)
@@ -49,12 +52,21 @@ class Settling:
         known = {(job.name, job.index): job for job in (commands.jobs_of(users) if users else ())}
         jobs = {run: known.get((one.handover.name, one.handover.index)) for run, one in turns.items() if one.handover}
         self._found.jobs.update({run: job for run, job in jobs.items() if job and not job.is_over})
+        self._live_turns.clear()
+        self._live_turns.update({run: turns[run] for run in self._found.jobs if turns[run].job})
         own = {run: turn for run, turn in turns.items() if self._is_ours(run, turn)}
         unexplained = [turn.job for run, turn in own.items() if not jobs.get(run) and self._is_unexplained(turn)]
         accounted = commands.accounted(unexplained) if unexplained else {}
+        steady: set[str] = set()  # arrays of which a waiting member needed nothing, so that the others need nothing
         for run, turn in own.items():
+            job = jobs.get(run) or accounted.get(turn.job)
+            waits_in = job.name if job and job.state == "PENDING" and not job.restarts else None
+            if waits_in in steady or (job and job.state == "RUNNING"):
+                continue
             with contextlib.suppress(NewerFormat, FileNotFoundError):  # a later release's, or one just removed
-                self._settle(RunReader(self._share, run), turn, jobs.get(run) or accounted.get(turn.job))
+                self._settle(RunReader(self._share, run), turn, job)
+            if job and waits_in and job.id not in self._unwanted:
+                steady.add(waits_in)
         cancel_jobs(self._unwanted)
         return self._found
 
@@ -91,8 +103,8 @@ class Settling:
             return next_step(Watched(run, waited_s=closing.waited_s(self._share, run)), {})
         if job and turn.handover and job.state == "PENDING" and job.restarts > run.step.slurm_restarts:
             log = handover.read_log(self._share, turn.handover) or ""
-            cause = endings.interruption(job.id, job, log, run.step.slurm_restarts)
-            return closing.step_after(self._share, run, cause, {})
+            why = endings.interruption(job.id, job, log, run.step.slurm_restarts)
+            return closing.step_after(self._share, run, why, {})
         return None
 
     def _submit_again(self, reader: RunReader, run: StoredRun, turn: Turn) -> None:

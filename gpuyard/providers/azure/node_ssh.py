@@ -13,7 +13,7 @@ from gpuyard.providers.azure.config import PoolConfig
 from gpuyard.providers.azure.scaling.scale_set import ScaleSet
 from gpuyard.providers.azure.scaling.values import Instance
 from gpuyard.providers.data_folder import data_folder
-from gpuyard.providers.ssh import existing_file
+from gpuyard.providers.key_files import existing_file
 from gpuyard.remote.connection import Connection
 from gpuyard.remote.dialer import Dialer
 from gpuyard.remote.link import Link

@@ -12,6 +12,7 @@ from gpuyard.remote.route import Route
 from gpuyard.remote.session import LinkSession
 from gpuyard.spec.ssh import SshClient
 
+_PRELUDE_S = 120.0  # modules and conda are slow on a busy file system
 _HERE = Route("this host", [], {}, None, {}, None, [], None)
 
 
@@ -26,7 +27,9 @@ class LoginConnection(Connection):
         return self._inner.is_up
 
     def start(self, script: str) -> HostProcess:
-        return self._inner.start(after_prelude(self._prelude, script))
+        process = self._inner.start(after_prelude(self._prelude, script))
+        process.set_timeout(_PRELUDE_S)
+        return process
 
     def forward(self, target: Address) -> Stream:
         return self._inner.forward(target)

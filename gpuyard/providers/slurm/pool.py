@@ -16,7 +16,7 @@ from gpuyard.agent.slurm.settle import Findings
 from gpuyard.errors import HostError, Refused, Unreachable
 from gpuyard.plan.offer import Offer
 from gpuyard.plan.value import Plan
-from gpuyard.providers.base import Check, Machine, Standing, Warn, publish_agent
+from gpuyard.providers.base import Check, JobStanding, Machine, Warn, publish_agent
 from gpuyard.providers.key_files import existing_file
 from gpuyard.providers.slurm import partitions
 from gpuyard.providers.slurm.login import LoginDialer, LoginLink
@@ -135,9 +135,9 @@ class SlurmPoolClient:
     def hand_over(self, plans: Sequence[Plan]) -> None:
         self._hand_over(plans[0], {plan.id: 0 for plan in plans}, may_refuse=True)
 
-    def standing(self, run: str) -> Standing:
+    def standing(self, run: str) -> JobStanding:
         job = self._jobs.get(run)
-        return Standing(job.id, waiting_for(job)) if job else Standing("", "Slurm to take it")
+        return JobStanding(job.id, waiting_for(job)) if job else JobStanding("", "Slurm to take it")
 
     def release(self, runs: Sequence[str]) -> None:
         self._call("release", runs)

@@ -1,5 +1,6 @@
 """What a real Slurm does to jobs, and what becomes of their runs. It takes its time, so a test has several."""
 
+import json
 import os
 import signal
 
@@ -133,7 +134,9 @@ def test_jobs_that_slurm_ended_are_reported_truly_also_once_it_has_forgotten_the
     for run in runs.values():
         cluster.until_forgotten(run["slurm_job"])
 
-    states = {run["id"]: run for run in project.json("runs")}
+    listing = project.run("runs", "--json")
+    assert listing.stderr == ""
+    states = {run["id"]: run for run in json.loads(listing.stdout)}
     found = {name: states[run["id"]] for name, run in runs.items()}
     assert {name: (run["state"], run["reason"]) for name, run in found.items()} == {
         "scancel": ("cancelled", None),

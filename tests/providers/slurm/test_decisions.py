@@ -1,0 +1,163 @@
+"""What needs no cluster: reading Slurm's text, the request to sbatch, and what becomes of an interrupted run."""
+
+from dataclasses import replace
+
+import pytest
+from pydantic import ValidationError
+
+from gpuyard.agent.slurm import allocation, endings
+from gpuyard.agent.slurm.commands import SlurmJob, parse_jobs, seconds
+from gpuyard.plan.value import Plan, Shape
+from gpuyard.providers.slurm.partitions import read_partitions
+from gpuyard.providers.slurm.reasons import waiting_for
+from gpuyard.providers.slurm.request import sbatch_options
+from gpuyard.runs.journal import Exit, Held, Step, StoredRun
+from gpuyard.runs.transitions import placed_on, taken_away
+from gpuyard.spec.slurm import SlurmPool
+
+SINFO = """\
+A banner from the site's wrapper
+c1|cpu*|allocated+|64|250000|(null)|gpu:0|infinite|n/a|1-infinite|none|
+g1|gpu|mixed|48|500000|gpu:a100:4(S:0-1),lscratch:900|gpu:a100:2(IDX:0,3),lscratch:0|2-00:00:00|1:00:00|1-2|none|
+g2|gpu|idle~|48|500000|gpu:8|gpu:(null):0(IDX:N/A)|2-00:00:00|1:00:00|1-2|none|
+g3|gpu|drained*|48|500000|gpu:v100:1(S:0),gpu:1g.10gb:2(S:1)|gpu:v100:0(IDX:N/A)|2-00:00:00|1:00:00|1-2|bad DIMM|
+"""
+
+
+def pool(**fields):
+    return SlurmPool(share="/s", **{"partition": "gpu"} | fields)
+
+
+def test_sinfo_gives_nodes_with_their_gpus_and_states():
+    found = read_partitions(SINFO, pool(), "")
+    assert [(one.name, one.state, one.detail, [gpu.model for gpu in one.hardware.gpus]) for one in found.machines] == [
+        ("g1", "busy", "", ["a100"] * 4),
+        ("g2", "powered down", "", ["GPU"] * 8),
+        ("g3", "drained", "bad DIMM", ["v100", "1g.10gb", "1g.10gb"]),
+    ]
+    assert [gpu.index for gpu in found.machines[0].hardware.gpus if gpu.condition] == [0, 3]
+    assert [one.node for one in found.per_node] == ["g2", "g1"]
+    assert [read_partitions(SINFO, pool(partition=None), own).names for own in ("", "gpu")] == [["cpu"], ["gpu"]]
+
+
+@pytest.mark.parametrize(
+    ("shape", "timeout_s", "fields", "expected"),
+    [
+        (Shape(1, 2), 0, {}, "--ntasks=1 --nodes=1 --ntasks-per-node=1 --gres=gpu:2 --time=2880"),
+        (
+            Shape(2, 1, 1.5, 2**30),
+            600,
+            {},
+            "--ntasks=2 --gpus-per-task=1 --cpus-per-task=2 --mem-per-gpu=1024M --time=25",
+        ),
+        (Shape(2, 0, 0, 2**30), 0, {"options": ["-c 4", "-t", "5"]}, "--ntasks=2 --mem-per-cpu=256M -c4 -t5"),
+        (
+            Shape(1, 4, 0, 2**30),
+            10**6,
+            {"gpu_type": "a100", "options": ["--gres lscratch:10", "--mem=9G", "--comment=two words"]},
+            "--ntasks=1 --nodes=1 --ntasks-per-node=1 --gres=lscratch:10,gpu:a100:4 --mem=1024M --time=2880 "
+            "--comment=two words",
+        ),
+    ],
+)
+def test_a_shape_becomes_options_of_sbatch(shape, timeout_s, fields, expected):
+    options = sbatch_options(shape, timeout_s, pool(**fields), read_partitions(SINFO, pool(**fields), ""))
+    assert " ".join(options) == f"--requeue --partition=gpu {expected}"
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("-N2", "`workers`"),
+        ("--gres=gpu:1", "`gpus`"),
+        ("--output x", "logs"),
+        ("ib", "not an"),
+        ("-C a -t 5", "several"),
+    ],
+)
+def test_an_option_that_would_undo_gpuyards_own_is_refused(option, words):
+    with pytest.raises(ValidationError, match=words):
+        pool(options=[option])
+
+
+def test_times_are_read_in_each_of_slurms_forms():
+    texts = ["90", "1:30", "1:02:03", "2-3", "2-3:04", "2-03:04:05", "UNLIMITED", "INVALID"]
+    assert list(map(seconds, texts)) == [5400, 90, 3723, 183600, 183840, 183845, None, None]
+
+
+@pytest.mark.parametrize(
+    ("reason", "words"),
+    [
+        ("QOSMaxGRESPerUser", "as much running as you may"),
+        ("QOSMaxWallDurationPerJobLimit", "more time than you may"),
+        ("AssocGrpBillingMinutes", "used up its allowance"),
+        ("QOSMinGRES", "cannot start unless"),
+        ("ReqNodeNotAvail, Reserved for maintenance", "next maintenance"),
+        ("launch failed requeued held", "`scontrol release 7_2`"),
+        ("SomethingNew", "job 7_2 (SomethingNew)"),
+    ],
+)
+def test_a_reason_for_waiting_is_given_in_plain_words_and_in_slurms(reason, words):
+    (job,) = parse_jobs(f"7_2|2|PENDING|0|N/A|1:00|{reason}|name|\n")
+    assert words in waiting_for(job)
+    assert reason in waiting_for(job)
+
+
+def notice(words):
+    return f"slurmstepd: error: *** JOB 7 ON g1 CANCELLED AT 2026-01-02T03:04:05{words} ***\n"
+
+
+@pytest.mark.parametrize(
+    ("state", "log", "expected"),
+    [
+        (None, notice(""), "cancel"),
+        (None, notice(" DUE to SIGNAL Terminated"), "cancel"),
+        (None, notice(" DUE TO PREEMPTION"), "preemption"),
+        (None, notice(" DUE TO PREEMPTION") + endings.REQUEUE_MARK, "cancel"),
+        (None, notice(" DUE TO TIME LIMIT") + endings.ATTEMPT_MARK, "unknown"),
+        (None, notice(" DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS"), "node"),
+        (None, "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.", "memory"),
+        ("CANCELLED", notice(" DUE TO PREEMPTION"), "cancel"),
+        ("TIMEOUT", "", "time_limit"),
+        ("OUT_OF_MEMORY", "", "memory"),
+    ],
+)
+def test_a_jobs_end_is_read_from_its_state_or_its_log(state, log, expected):
+    job = SlurmJob("7", state) if state else None
+    assert endings.end_of("7", job, f"{endings.ATTEMPT_MARK}\n{log}").interruption == expected
+
+
+def attempts_until_the_end(cause, has_checkpointed, record=None):
+    step, plan = Step(), Plan("run", "run", "true")
+    while step.phase != "ended" and len(step.attempts) < 100:
+        run = StoredRun(plan, step)
+        run = replace(run, step=placed_on(run, ["g1"]), held={0: Held("", [], [])}, exits={0: record} if record else {})
+        step = taken_away(run, cause, {}, has_checkpointed)
+    return len(step.attempts), step.outcome and step.outcome.reason
+
+
+def test_only_a_run_that_writes_checkpoints_may_be_interrupted_without_end():
+    for cause in (endings.time_limit("7"), endings.preempted("7")):
+        assert attempts_until_the_end(cause, has_checkpointed=True) == (100, None)
+    assert attempts_until_the_end(endings.time_limit("7"), has_checkpointed=False) == (3, "timeout")
+    assert attempts_until_the_end(endings.preempted("7"), has_checkpointed=False) == (11, "node_lost")
+
+
+def test_what_a_worker_did_before_the_interruption_stands():
+    assert attempts_until_the_end(endings.preempted("7"), True, Exit("succeeded")) == (1, "succeeded")
+    assert attempts_until_the_end(endings.preempted("7"), True, Exit("exit", code=3)) == (1, "exit")
+
+
+def test_gpus_that_cgroups_have_renumbered_are_passed_on_as_given_and_never_shared():
+    env = {"SLURM_LOCALID": "1", "CUDA_VISIBLE_DEVICES": "0,1,2,3", "SLURM_STEP_GPUS": "2,3,6,7"}
+    assert allocation.gpus_of(env, 2) == allocation.GivenGpus([6, 7], ["2", "3"])
+    assert allocation.gpus_of({"SLURM_LOCALID": "0", "CUDA_VISIBLE_DEVICES": "MIG-ab"}, 1).cuda_devices == ["MIG-ab"]
+    with pytest.raises(OSError, match="too few"):
+        allocation.gpus_of(env, 3)
+
+
+def test_processes_that_an_engine_starts_for_each_gpu_do_not_all_get_their_tasks_rank():
+    env = {"SLURM_PROCID": "1", "SLURM_NTASKS": "2", "PMI_RANK": "1", "SLURM_JOBID": "7", "SLURM_JOB_ID": "7"}
+    shown = allocation.job_variables(env, Plan("run", "run", "true", engine="pytorch", shape=Shape(2, 4)))
+    assert (shown["SLURM_NODEID"], shown["SLURM_JOB_ID"]) == ("1", "7")
+    assert shown.keys().isdisjoint(["SLURM_PROCID", "SLURM_NTASKS", "PMI_RANK", "SLURM_JOBID"])
