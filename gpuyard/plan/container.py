@@ -128,3 +128,6 @@ def _mount(source: str, target: str, read_only: bool = False) -> str:
     return "--mount=" + ",".join(
         '"' + text.replace('"', '""') + '"' if {",", '"'} & set(text) else text for text in fields
     )
+
+
+mount_option = _mount  # Apptainer reads the same

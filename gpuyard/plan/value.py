@@ -183,6 +183,13 @@ class Plan:
         """If not, a later release made it, and this one leaves the run alone."""
         return FEATURES.issuperset(self.features)
 
+    @property
+    def pulled_as(self) -> str:
+        """The name under which Apptainer's image is saved on the share, if it has one."""
+        return (
+            hashlib.sha256(self.image.encode()).hexdigest()[:32] if self.image and self.runtime == "apptainer" else ""
+        )
+
     def may_use(self, gpu_uuid: str) -> bool:
         return self.allowed_gpus is None or gpu_uuid in self.allowed_gpus
 

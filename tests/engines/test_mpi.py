@@ -1,5 +1,6 @@
 """Real Open MPI 4 and 5. Only the GPUs are stand-ins."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -12,8 +13,6 @@ from tests.support.docker import add_ordinary_user
 from tests.support.engines import EXAMPLES, environment_of
 from tests.support.gpus import FakeGpus
 from tests.support.sshd import UID
-
-both_versions = pytest.mark.parametrize("version", [4, 5])
 
 PROBE = """
     import json, os, pathlib, sys
@@ -56,15 +55,21 @@ SAVER = """
 """
 
 
+@pytest.fixture(params=[4, 5])
+def version(request):
+    with mpi.network_with_an_interface() if request.param == 5 else contextlib.nullcontext():
+        yield request.param
+
+
 def on_one_node(project, version, gpus=0):
     project.local(nodes=1, gpus=gpus)
     return f"export PATH={mpi.path_with_open_mpi(version)}"
 
 
-@both_versions
 def test_each_gpu_gets_a_rank_with_its_own_workers_variables_and_folder(project, lab, version):
     for number in range(2):
         gpus = FakeGpus(project.scratch / f"gpus-{number}", 2)
+        gpus.set(linked=[(0, 1)])
         lab.add(env={"PATH": f"{gpus.folder}:{mpi.path_with_open_mpi(version)}"})
     lab.declare(runtime="host")
     project.write("probe.py", PROBE)
@@ -87,15 +92,13 @@ def test_each_gpu_gets_a_rank_with_its_own_workers_variables_and_folder(project,
     assert run["warnings"] == []
 
 
-@both_versions
 def test_the_example_trains_on_several_workers_of_one_node(project, version):
-    setup = on_one_node(project, version, gpus=6)
-    run = project.json("train", EXAMPLES / "mpi", "--set=workers=3", "--set=gpus=2", f"--set=setup={setup}")
-    assert project.log(run["id"]) == "6 ranks found y = 3.000 x -1.000\n"
+    setup = on_one_node(project, version, gpus=4)
+    run = project.json("train", EXAMPLES / "mpi", "--set=workers=2", "--set=gpus=2", f"--set=setup={setup}")
+    assert project.log(run["id"]) == "4 ranks found y = 3.000 x -1.000\n"
     assert run["metrics"]["loss"] < 1e-6
 
 
-@both_versions
 def test_a_remote_ranks_failure_is_the_runs(project, version):
     setup = on_one_node(project, version)
     project.write(
@@ -111,7 +114,6 @@ def test_a_remote_ranks_failure_is_the_runs(project, version):
     assert re.search(r"MPI rank 1, of worker 1 on \S+ exited with status 3", project.log(run["id"]))
 
 
-@both_versions
 def test_a_cancel_lets_ranks_save_though_others_end_at_once(project, version):
     setup = on_one_node(project, version)
     project.write("train.py", SAVER)
@@ -184,3 +186,17 @@ def test_containers_without_python_sum_across_two_hosts(project, lab, dockerd, r
     expected = [f"rank {rank} of 4 on {nodes[rank // 2]} as {user}: sum 6" for rank in range(4)]
     assert sorted(project.log(run["id"]).splitlines()) == expected
     assert dockerd.containers() == []
+
+
+def test_ranks_on_slurm_sum_across_two_nodes_and_save_on_its_term(project, site):
+    site.declare(prelude=f"export PATH={mpi.path_with_open_mpi(4)}", options=["--ntasks-per-node=1"])
+    project.write("train.py", SAVER)
+    command = f"mpirun python3 {EXAMPLES / 'mpi' / 'train.py'}\nmpirun python3 train.py 3"
+    project.job(command, engine="mpi", workers=2, gpus=2, checkpoints="checkpoints")
+    run = project.submit()
+    assert "4 ranks found y = 3.000 x -1.000" in project.until_logged(run, "training on 3")
+
+    site.cluster.run("scancel", *site.cluster.jobs(), user="ml")
+
+    assert len(set(project.json("wait", run, status=None)["history"][0]["nodes"])) == 2
+    assert (project.share / "runs" / run / "checkpoints" / "saved-3").exists()

@@ -1,6 +1,9 @@
 """Real MPI libraries, which .ci/install/mpi.sh installs, and an image that has Open MPI but neither Python nor bash."""
 
+import contextlib
+import ctypes
 import io
+import os
 import re
 import shutil
 import subprocess
@@ -35,6 +38,26 @@ def path_with_open_mpi(version):
     if not (shutil.which("mpicc.openmpi") and Path("/usr/lib/python3/dist-packages/mpi4py").is_dir()):
         pytest.skip("needs Open MPI 4 (Debian 12: openmpi-bin, libopenmpi-dev and python3-mpi4py)")
     return "/usr/bin:/bin"
+
+
+@contextlib.contextmanager
+def network_with_an_interface():
+    """The daemons of Open MPI 5 refuse `lo`. So this thread and what it starts get a network with one more."""
+    libc, new_network = ctypes.CDLL(None), 0x40000000
+    with open("/proc/thread-self/ns/net") as before:
+        if os.geteuid() or libc.unshare(new_network):
+            pytest.skip("needs root, for a network namespace")
+        try:
+            steps = (
+                "link set lo up",
+                "link add test0 type bridge",
+                "addr add 127.9.0.1/24 dev test0",
+                "link set test0 up",
+            )
+            subprocess.run(["ip", "-batch", "-"], input="\n".join([*steps, ""]), text=True, check=True)
+            yield
+        finally:
+            libc.setns(before.fileno(), new_network)
 
 
 def image_files(scratch):

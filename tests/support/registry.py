@@ -68,6 +68,13 @@ class Registry:
             self._docker("rmi", "held-meanwhile")
         return pushed
 
+    def push_image(self, local, name):
+        """One that the engine has. Returns its name in the registry."""
+        self._docker("tag", local, f"{self.server}/{name}")
+        self._docker("push", f"{self.server}/{name}")
+        self._docker("rmi", f"{self.server}/{name}")
+        return f"{self.server}/{name}"
+
     def stop(self):
         self._process.kill()
         self._process.wait()

@@ -5,8 +5,6 @@
 # A container ends with its first process. So when the worker is being stopped, this one stays until all the others
 # have gone: the shell of a command line dies at once, while the trainer below it may still be writing a checkpoint.
 
-[ "$$" = 1 ] || exit 125 # anywhere else, `kill -1` would reach processes that are not the job's
-
 image_home=${HOME:-}
 if [ "$(id -u 2>/dev/null)" != 0 ]; then
   # The image does not know this user. With a home, `pip install` works; with a name, so does PyTorch.
@@ -42,6 +40,9 @@ if [ -d "$cache" ]; then
 fi
 
 [ "${2:-}" != script ] || exec /bin/sh -s
+
+[ "${2:-}" != job ] || exec /bin/sh "$1/entry.sh" "$1" # in Apptainer, where the others outlive the first process
+[ "$$" = 1 ] || exit 125 # anywhere else, `kill -1` would reach processes that are not the job's
 
 stopping=
 trap 'stopping=1; kill -s TERM -- -1' TERM

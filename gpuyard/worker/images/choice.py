@@ -7,6 +7,10 @@ from gpuyard.worker.preparation import Preparation
 
 
 def provide_image(preparation: Preparation, name: str, first_ranks: Callable[[], Ready]) -> Ready:
+    if preparation.assignment.plan.runtime == "apptainer":
+        from gpuyard.worker.images import apptainer
+
+        return apptainer.provide(preparation, first_ranks)
     from gpuyard.worker.images.provide import Images
 
     images = Images(

@@ -7,4 +7,8 @@ from gpuyard.worker.runtimes.host import HostRuntime
 
 
 def runtime_for(assignment: Assignment) -> Runtime:
+    if assignment.plan.image and assignment.plan.runtime == "apptainer":
+        from gpuyard.worker.runtimes.apptainer import ApptainerRuntime
+
+        return ApptainerRuntime(assignment)
     return DockerRuntime(assignment) if assignment.plan.image else HostRuntime(assignment)

@@ -51,6 +51,10 @@ def clear_old_packs(share: DiskShare, now_by: str) -> None:
         del old[:_BATCH]
 
 
+def is_in_use(share: DiskShare, pulled_as: str) -> bool:
+    return any(plan.pulled_as == pulled_as for plan in _active_plans(share))
+
+
 def _active_plans(share: DiskShare) -> list[Plan]:
     markers = [name for pool in share.names("pools") for name in share.names(layout.PoolPaths(pool).active)]
     raws = share.read([Span(layout.RunPaths(ticket.run).plan) for ticket in layout.tickets(markers)])

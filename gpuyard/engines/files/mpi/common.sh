@@ -38,15 +38,6 @@ _mpi_shielded() {
   if env --block-signal=TERM true 2>/dev/null; then exec env --block-signal=TERM "$@"; else exec "$@"; fi
 }
 
-# Left to itself, Open MPI tries every interface, and hangs on one such as docker0.
-_mpi_choose_interface() {
-  if [ -n "$_mpi_interface" ] && [ -z "${OMPI_MCA_btl_tcp_if_include:-}${OMPI_MCA_btl_tcp_if_exclude:-}" ]; then
-    export OMPI_MCA_btl_tcp_if_include="$_mpi_interface" _gpuyard_mpi_interface="$_mpi_interface"
-    export OMPI_MCA_oob_tcp_if_include="${OMPI_MCA_oob_tcp_if_include:-$_mpi_interface}"
-    export PRTE_MCA_prte_if_include="${PRTE_MCA_prte_if_include:-$_mpi_interface}"
-  fi
-}
-
 # So that a program's name means the real one.
 _mpi_leave_path() {
   _mpi_rest=":$PATH:"

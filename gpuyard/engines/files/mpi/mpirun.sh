@@ -68,7 +68,7 @@ done
 export _gpuyard_mpi_copied="$_mpi_copied"
 
 # Open MPI refuses interfaces to include beside some to exclude, which Horovod's images and command lines name.
-if [ -n "${_gpuyard_mpi_interface:-}" ]; then
+if [ -n "${_mpi_has_chosen:-}" ]; then
   _mpi_settings="$_mpi_settings $(ompi_info --parsable --level 9 --param btl tcp 2>/dev/null)"
   case $_mpi_settings in *"btl_tcp_if_exclude:source:"[!d]* | *" btl_tcp_if_exclude "*) unset OMPI_MCA_btl_tcp_if_include ;; esac
   case $_mpi_settings in *" oob_tcp_if_exclude "* | *" prte_if_exclude "*) unset OMPI_MCA_oob_tcp_if_include PRTE_MCA_prte_if_include ;; esac

@@ -26,6 +26,19 @@ if [ ! -x "$_gpuyard_mpi/bin/mpirun" ]; then
 fi
 export PATH="$_gpuyard_mpi/bin:$_gpuyard_mpi/agent:$PATH"
 
+export _gpuyard_mpi_interface="$_mpi_interface"
+
+# Left to itself, Open MPI tries every interface, and hangs on one such as docker0. It sends these to all workers.
+_mpi_choose_interface() {
+  if [ -n "$_mpi_interface" ] && [ -z "${OMPI_MCA_btl_tcp_if_include:-}${OMPI_MCA_btl_tcp_if_exclude:-}" ]; then
+    export OMPI_MCA_btl_tcp_if_include="$_mpi_interface" _mpi_has_chosen=1
+    export OMPI_MCA_oob_tcp_if_include="${OMPI_MCA_oob_tcp_if_include:-$_mpi_interface}"
+    if [ "$_mpi_interface" != lo ]; then # which the daemons of Open MPI 5 refuse
+      export PRTE_MCA_prte_if_include="${PRTE_MCA_prte_if_include:-$_mpi_interface}"
+    fi
+  fi
+}
+
 _mpi_lead() {
   if [ "$GPUYARD_WORKERS" != 1 ]; then _mpi_choose_interface; fi
   env -0 | _mpi_post environment
@@ -43,7 +56,6 @@ _mpi_lead() {
 
 _mpi_follow() {
   echo "[gpuyard] The command runs on worker 0, whose log has what all MPI ranks print."
-  _mpi_choose_interface
   # Daemons on one host would give their sessions and their shared memory the same names.
   _mpi_private=/dev/shm/gpuyard-mpi-$GPUYARD_WORKER_ID
   mkdir -m 700 "$_mpi_private" 2>/dev/null || { _mpi_private=$_gpuyard_mpi/private && mkdir "$_mpi_private"; }

@@ -1,0 +1,116 @@
+"""Apptainer on a real Slurm, as a user who is not root, with images from a registry on loopback."""
+
+import json
+import sysconfig
+
+import pytest
+
+from tests.support import mpi
+from tests.support.docker import IMAGE
+from tests.support.engines import environment_of
+from tests.support.project import ROOT
+from tests.support.registry import PASSWORD, USER, Registry
+
+VALUE = "$(touch /tmp/evaluated) `id` \"a\" 'b' \\n,\nsecond line"
+SIGN_IN = {"username": USER, "password_secret": "REGISTRY_PASSWORD"}
+
+SAVER = """
+    import os, pathlib, signal, sys, time
+
+    def save(*_):
+        time.sleep(1)
+        import decimal  # the image is still there
+        pathlib.Path(os.environ["GPUYARD_CHECKPOINTS"], "saved").touch()
+        sys.exit(0)
+
+    signal.signal(signal.SIGTERM, save)
+    print("training")
+    time.sleep(600)
+"""
+
+
+@pytest.fixture
+def registry(project, site, dockerd):
+    prelude = f'export PATH="$PATH:{environment_of("apptainer")}/bin"'
+    site.declare(runtime="apptainer", prelude=prelude, options=["--ntasks-per-node=1"])
+    project.env["REGISTRY_PASSWORD"] = PASSWORD
+    registry = Registry(project.scratch / "registry", dockerd)
+    yield registry
+    registry.stop()
+
+
+def saved_images(project):
+    return sorted(path.stem for path in project.share.glob("images/*/*.sif"))
+
+
+def test_an_image_is_pulled_once_and_values_reach_it_unchanged(project, registry):
+    image = f"{registry.server}/small:1"
+    registry.push("small:1", "first\n")
+    project.write("data/table.csv", "1,2\n")
+    command = """
+        cat /version "$GPUYARD_INPUT_DATA/table.csv"
+        printf %s "$VALUE" >"$GPUYARD_OUTPUT/value-$GPUYARD_RANK"
+        echo "$TOKEN on $CUDA_VISIBLE_DEVICES in job ${SLURM_JOB_ID:+known}, from $PWD"
+        (: >/version) 2>/dev/null || (: >"$GPUYARD_INPUT_DATA/new") 2>/dev/null || echo read-only
+    """
+    fields = {"env": {"VALUE": VALUE}, "secrets": ["TOKEN"], "inputs": {"data": "./data"}, "gpus": 2, "workers": 2}
+    project.env["TOKEN"] = "a-secret-value"
+
+    project.job(command, image=image, **fields)
+    assert "sign in with the job's `registry`" in project.run("train", status=None).stderr
+    project.job(command, image=image, registry=SIGN_IN, **fields)
+    first = project.json("train", "--out=results")
+
+    for rank in range(2):
+        lines = project.log(first["id"], rank=rank).splitlines()
+        assert lines == ["first", "1,2", "*** on 0,1 in job known, from /gpuyard/code", "read-only"]
+        assert (project.root / "results" / "output" / f"value-{rank}").read_text() == VALUE
+    assert saved_images(project) == [first["image_id"].removeprefix("sha256:")]
+    assert f"manifests/{first['image_id']}" in (registry.folder / "log").read_text()
+
+    registry.push("small:1", "second\n")
+    project.job("echo changed >>/version; cat /version; exit 3", image=image, registry=SIGN_IN, root=True)
+    second = project.json("train", status=1)
+    assert (second["exit_code"], project.log(second["id"])) == (3, "second\nchanged\n")
+
+    registry.stop()
+    project.job("cat /version", image=image, registry=SIGN_IN)
+    third = project.json("train")
+    assert (third["image_id"], project.log(third["id"])) == (second["image_id"], "second\n")
+    project.run("rm", first["id"], second["id"], third["id"])
+    assert saved_images(project) == []
+
+
+def test_the_payload_trains_on_two_nodes_and_a_cancel_lets_a_trainer_save(project, registry):
+    image = registry.push_image(IMAGE, "python:1")
+    run = project.json(
+        "train",
+        ROOT / "payload" / "jobs" / "sample.yaml",
+        *(f"--set=image={image}", f"--set=registry={json.dumps(SIGN_IN)}", "--set=workers=2", "--set=gpus=0"),
+        *("--set=memory=4G", f"--set=inputs.packages=node:{sysconfig.get_path('purelib')}"),
+        '--set=setup=export PYTHONPATH="$GPUYARD_INPUT_PACKAGES"; test -d /.singularity.d',
+        timeout_s=500,
+    )
+    assert len(set(run["history"][0]["nodes"])) == 2
+    assert run["metrics"]["test_error"] <= 0.05
+
+    project.write("train.py", SAVER)
+    project.job("python3 train.py; echo the next line", image=image, registry=SIGN_IN, grace="1m")
+    stopped = project.submit()
+    project.until_logged(stopped, "training")
+    project.run("cancel", stopped)
+    project.run("wait", stopped, status=None)
+    assert (project.share / "runs" / stopped / "checkpoints" / "saved").exists()
+    assert project.log(stopped) == "training\n"
+
+
+def test_open_mpi_sums_across_two_nodes(project, registry, dockerd):
+    dockerd.run("import", "--change=ENV PATH=/bin", "-", "mpi:4", input=mpi.image_files(project.scratch), text=False)
+    project.job(
+        "mpirun sum", engine="mpi", workers=2, gpus=2, image=registry.push_image("mpi:4", "mpi:4"), registry=SIGN_IN
+    )
+    run = project.json("train")
+    nodes = run["history"][0]["nodes"]
+    assert len(set(nodes)) == 2
+    expected = [f"rank {rank} of 4 on {nodes[rank // 2]} as 4321: sum 6" for rank in range(4)]
+    assert sorted(project.log(run["id"]).splitlines()) == expected
