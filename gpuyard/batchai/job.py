@@ -29,7 +29,7 @@ _PLACE = {
     "AZ_BATCH_HOST_LIST": '"$GPUYARD_HOSTS"',
 }
 _UNSET = {
-    "AZ_BATCHAI_MPI_HOST_FILE": "MPI is not launched",
+    "AZ_BATCHAI_MPI_HOST_FILE": "the job does not launch MPI",
     "AZ_BATCHAI_PREV_OUTPUT_": "what a retry needs belongs in $GPUYARD_CHECKPOINTS",
     "AZ_BATCHAI_INPUT_": "the job declares no such input",
     "AZ_BATCHAI_OUTPUT_": "the job declares no such output",
@@ -60,7 +60,10 @@ def job_fields(job: JsonValue, name: str, launch: Launch, credentials: Credentia
             why = next((why for start, why in _UNSET.items() if unset.startswith(start)), "nothing here matches it")
             job.notes.append(f"${unset} is used but not set: {why}.")
     job.skip("schedulingPriority", "priority", why="left out: the queue is first in, first out.")
-    job.notes.append("A worker gets 1 GPU, where the pool has any. Batch AI gave it a whole node: set `gpus` for more.")
+    if not launch.gpus:
+        job.notes.append("A worker gets 1 GPU, where the pool has any. Batch AI gave it a node: set `gpus` for more.")
+    if launch.engine == "mpi":
+        job.notes.append("It is launched by Open MPI, which its image or host must have. Intel MPI is not launched.")
 
     container = _container(job, launch)
     setup, command = credentials.lift(setup), credentials.lift(command)
@@ -75,6 +78,7 @@ def job_fields(job: JsonValue, name: str, launch: Launch, credentials: Credentia
         "engine": None if launch.engine == "none" else launch.engine,
         "pool": _pool(job, to.pools),
         "workers": min(launch.workers, 4096),
+        "gpus": launch.gpus,
         **container,
         "timeout": _timeout(job.child("constraints")),
         "inputs": folders.inputs,
@@ -117,7 +121,8 @@ def _container(job: JsonValue, launch: Launch) -> dict[str, Any]:
         image = image and f"{server}/{image}"
     if not re.fullmatch(r"\w[\w.:/@-]*", image):
         was = "Its image's name is not valid" if image else "It ran on the node's own software"
-        now = "on the host, which has no toolkit" if launch.engine == "none" else f"in the {launch.engine} image"
+        has_image = launch.engine not in ("none", "mpi")
+        now = f"in the {launch.engine} image" if has_image else "on the host, which has no toolkit"
         job.notes.append(f"{was}, and it now runs {now}. Set `image` or `build` for another.")
         return {}
     source.note("image", "is kept. An image from Batch AI's time may be too old for today's GPUs.")

@@ -1,10 +1,15 @@
 """A job's toolkit block as an engine, a number of workers and a command."""
 
+import re
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpuyard.batchai.shell import word
 from gpuyard.batchai.source import JsonValue
+
+_HOST_FILE = {"AZ_BATCHAI_MPI_HOST_FILE": '"$GPUYARD_MPI_HOSTFILE"'}
+_LAUNCHES_MPI = re.compile(r"\b(?:mpirun|mpiexec|horovodrun|AZ_BATCHAI_MPI_HOST_FILE)\b")
 
 
 @dataclass(frozen=True)
@@ -13,6 +18,7 @@ class Launch:
     workers: int = 1
     engine: str = "none"
     variables: dict[str, str] = field(default_factory=dict)  # as shell words
+    gpus: int | None = None
 
 
 def _line(*parts: str) -> str:
@@ -59,18 +65,26 @@ def _caffe2(block: JsonValue, nodes: int) -> Launch:
     return Launch(_python(block, block.text("commandLineArgs")), nodes)
 
 
-def _without_mpi(block: JsonValue, nodes: int, command: str, engine: str = "none") -> Launch:
-    if (processes := block.count("processCount", nodes)) > 1:
-        block.note("", f"MPI is not launched, so the job runs as 1 process, not {processes}.")
-    return Launch(command, 1, engine)
+def _with_mpi(block: JsonValue, nodes: int, command: str) -> Launch:
+    """Batch AI spread the processes evenly over the nodes, and toolkits gave each the GPU of its local rank."""
+    processes = max(1, block.count("processCount", nodes))
+    workers = min(nodes, processes)
+    if processes == workers:
+        return Launch(command and f"mpirun {command}", workers, "mpi", _HOST_FILE)
+    gpus = -(-processes // workers)
+    block.note("processCount", f"each process gets a GPU, so a worker has {gpus}. For a job on CPUs, set `gpus: 0`.")
+    return Launch(command and f"mpirun -np {processes} {command}", workers, "mpi", _HOST_FILE, gpus)
 
 
 def _mpi_script(block: JsonValue, nodes: int) -> Launch:
-    return _without_mpi(block, nodes, _python(block, block.text("commandLineArgs")))
+    arguments = block.text("commandLineArgs") or block.text("masterCommandLineArgs")  # as in an early Chainer recipe
+    return _with_mpi(block, nodes, _python(block, arguments))
 
 
 def _mpi_command(block: JsonValue, nodes: int) -> Launch:
-    return _without_mpi(block, nodes, block.text("commandLine"))
+    """Each process runs the whole line, also if that has several commands."""
+    line = block.text("commandLine").strip()
+    return _with_mpi(block, nodes, f"bash -c {shlex.quote(line)}" if re.search(r"[;&|<>\n]|^\w+=", line) else line)
 
 
 def _configured(program: str, option: str) -> Callable[[JsonValue, int], Launch]:
@@ -80,12 +94,19 @@ def _configured(program: str, option: str) -> Callable[[JsonValue, int], Launch]
         block.skip("languageType")
         arguments, config = block.text("commandLineArgs"), block.text("configFilePath")
         native = config and _line(program, option + word(config), arguments)
-        return _without_mpi(block, nodes, _python(block, arguments) or native)
+        command = _python(block, arguments) or native
+        return _with_mpi(block, nodes, command) if block.count("processCount", nodes) > 1 else Launch(command)
 
     return launch
 
 
 def _custom(block: JsonValue, nodes: int) -> Launch:
+    if _LAUNCHES_MPI.search(line := block.text("commandLine")):
+        if re.search(r"(?<!\S)--?(?:n|np|N|npernode|ppn|H|hosts?)\s", line):
+            block.note(
+                "commandLine", "its own counts and hosts are kept. Each worker has a slot for each of its `gpus`."
+            )
+        return Launch(line, nodes, "mpi", _HOST_FILE)
     if nodes > 1:
         block.note(
             "",

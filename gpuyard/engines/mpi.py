@@ -30,7 +30,7 @@ _SETTINGS = {
 }
 _MORE_RANKS_THAN_SLOTS = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_rmaps_default_mapping_policy": "slot:oversubscribe",
 }
 
 
@@ -43,6 +43,9 @@ class Mpi(Engine):
         first = seat.peers[0]
         master = {"MASTER_ADDR": first.address, "MASTER_PORT": str(first.ports[_MASTER_PORT])}
         return _SETTINGS | master | ({} if seat.gpus else _MORE_RANKS_THAN_SLOTS)
+
+    def setup(self, plan: Plan, seat: Seat) -> str:
+        return 'export GPUYARD_MPI_HOSTFILE="${GPUYARD_METRICS%/*}/launcher/hostfile"' if plan.engine == "mpi" else ""
 
     def threads(self, cpus: float, seat: Seat) -> int | None:
         return max(1, int(cpus / _slots(seat)))

@@ -10,6 +10,7 @@ _COPIED = "_gpuyard_mpi_copied"  # the names that mpirun's `-x` has
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 # These belong to a worker or a shell, or else mpirun sends them itself.
 _STAYS = re.compile(r"(?:_gpuyard|GPUYARD|OMPI|ORTE|PRTE|PMIX)_.*|CUDA_VISIBLE_DEVICES|_|PWD|OLDPWD|SHLVL")
+_DAEMON = re.compile(r"(^\s*|;\s*)((?:[^\s;=]*/)?(?:orted|prted)\s)")
 _NAMES_AN_INTERFACE = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
 
 
@@ -61,7 +62,7 @@ class Translation:
         return f"_mpi_first_interface={shlex.quote(self._interfaces[0])}\n_mpi_move_all() {{\n{moves}:\n}}\n"
 
     def daemon_script(self, line: str, variables: Mapping[str, str | None]) -> str:
-        """`line` is what mpirun would have given to ssh. The script empties itself, as it may hold a secret."""
+        """`line` is what mpirun would have given to ssh. The script removes itself, as it may hold a secret."""
         lines = [
             f"unset {name}" if value is None else f"export {name}={shlex.quote(self._moved(value))}"
             for name, value in variables.items()
@@ -69,7 +70,8 @@ class Translation:
         first, own = self._interfaces
         if first and own:
             line = re.sub(rf'(_if_include "?){re.escape(first)}(?=["\s]|$)', lambda found: found[1] + own, line)
-        return "\n".join(["{", 'rm "$0"', *lines, self._moved(line), "}", ""])
+        line = _DAEMON.sub(r"\1_mpi_shielded \2", self._moved(line), count=1)
+        return "\n".join(["{", 'rm "$0"', f'. "${_FOLDER}/common.sh"', *lines, line, "}", ""])
 
     def _moved(self, text: str) -> str:
         if not self._moves:

@@ -66,8 +66,8 @@ def create_arguments(plan: Plan, worker_id: str, image: str, folders: Folders, m
         f"--shm-size={shm_bytes}",
         f"--workdir={within.code}",
         f"--env={MARK}={worker_id}",
-        *(_mount(path, within.inputs[name], read_only=True) for name, path in folders.inputs.items()),
-        *(_mount(f"{folders.control}/{name}", f"/etc/{name}", read_only=True) for name in accounts(plan, machine.user)),
+        *(mount(path, within.inputs[name], read_only=True) for name, path in folders.inputs.items()),
+        *(mount(f"{folders.control}/{name}", f"/etc/{name}", read_only=True) for name in accounts(plan, machine.user)),
         *(f"--group-add={group}" for group in machine.groups),
     ]
     if machine.gpu_uuids:
@@ -82,7 +82,7 @@ def create_arguments(plan: Plan, worker_id: str, image: str, folders: Folders, m
         arguments += ["--device=/dev/infiniband", "--cap-add=IPC_LOCK"]
         if not machine.is_rootless:  # which may not raise a limit
             arguments.append("--ulimit=memlock=-1")
-        arguments += [_mount(path, path, read_only=True) for path in machine.nccl_files]
+        arguments += [mount(path, path, read_only=True) for path in machine.nccl_files]
     return [*arguments, "--entrypoint=/bin/sh", image, FIRST_PROCESS, within.control]
 
 
@@ -94,7 +94,7 @@ def script_arguments(worker_id: str, image: str, folders: Folders, user: str, ac
         *("--rm", "--interactive", "--network=host", "--cap-drop=NET_RAW", "--env=NVIDIA_VISIBLE_DEVICES=void"),
         f"--user={user}",
         f"--workdir={within.code}",
-        *(_mount(f"{folders.control}/{name}", f"/etc/{name}", read_only=True) for name in account_files),
+        *(mount(f"{folders.control}/{name}", f"/etc/{name}", read_only=True) for name in account_files),
         *("--entrypoint=/bin/sh", image, FIRST_PROCESS, within.control, "script"),
     ]
 
@@ -113,21 +113,18 @@ def _common(worker_id: str, folders: Folders) -> list[str]:
         f"--label={LABEL}={worker_id}",
         "--pull=never",
         "--log-driver=none",  # or Docker would keep a copy of the log, with the secrets unmasked
-        _mount(folders.code, within.code),
-        _mount(folders.control, within.control),
-        _mount(folders.output, within.output),
-        _mount(folders.checkpoints, within.checkpoints),
-        *([_mount(folders.cache, within.cache)] if folders.cache else []),
-        *([_mount(folders.packages, within.packages, read_only=True)] if folders.packages else []),
+        mount(folders.code, within.code),
+        mount(folders.control, within.control),
+        mount(folders.output, within.output),
+        mount(folders.checkpoints, within.checkpoints),
+        *([mount(folders.cache, within.cache)] if folders.cache else []),
+        *([mount(folders.packages, within.packages, read_only=True)] if folders.packages else []),
     ]
 
 
-def _mount(source: str, target: str, read_only: bool = False) -> str:
+def mount(source: str, target: str, read_only: bool = False) -> str:
     """Docker reads the value as a line of CSV."""
     fields = ["type=bind", f"source={source}", f"target={target}", *(["readonly"] if read_only else [])]
     return "--mount=" + ",".join(
         '"' + text.replace('"', '""') + '"' if {",", '"'} & set(text) else text for text in fields
     )
-
-
-mount_option = _mount  # Apptainer reads the same

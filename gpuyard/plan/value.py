@@ -208,7 +208,7 @@ class Plan:
     @property
     def builds(self) -> set[str]:
         """The names under which its image and its packages are saved on the share."""
-        names = [self.build and self.build.digest, self.packages and self.packages.saved_as]
+        names = [self.build and self.build.digest, self.packages and self.packages.saved_as, self.pulled_as]
         return {name for name in names if name}
 
     @property

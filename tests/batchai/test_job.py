@@ -82,12 +82,16 @@ def test_a_2017_job_runs_on_two_workers_with_a_cluster_mount_that_is_now_a_folde
         ("pyTorchSettings", {**SCRIPT, "processCount": 8}, ("pytorch", 8, "python train.py"), ""),
         ("pyTorchSettings", {**SCRIPT, "communicationBackend": "TCP"}, ("pytorch", 2, "python train.py"), "gloo"),
         ("caffe2Settings", {**SCRIPT, "commandLineArgs": "-n 1"}, ("none", 2, "python train.py -n 1"), ""),
-        ("horovodSettings", {**SCRIPT, "pythonInterpreterPath": "py3"}, ("none", 1, "py3 train.py"), "MPI"),
-        ("chainerSettings", {**SCRIPT, "processCount": 1}, ("none", 1, "python train.py"), ""),
-        ("cntkSettings", {**SCRIPT, "languageType": "Python"}, ("none", 1, "python train.py"), "MPI"),
-        ("cntkSettings", {"configFilePath": "a b.cntk"}, ("none", 1, 'cntk configFile="a b.cntk"'), "MPI"),
-        ("caffeSettings", {"configFilePath": "s.prototxt"}, ("none", 1, "caffe train --solver=s.prototxt"), "MPI"),
-        ("customMpiSettings", {"commandLine": "./run", "processCount": 4}, ("none", 1, "./run"), "1 process, not 4"),
+        ("horovodSettings", {**SCRIPT, "pythonInterpreterPath": "py3"}, ("mpi", 2, "mpirun py3 train.py"), ""),
+        ("chainerSettings", {**SCRIPT, "processCount": 1}, ("mpi", 1, "mpirun python train.py"), ""),
+        ("chainerSettings", {**SCRIPT, "masterCommandLineArgs": "-g"}, ("mpi", 2, "mpirun python train.py -g"), ""),
+        ("cntkSettings", {**SCRIPT, "languageType": "Python"}, ("mpi", 2, "mpirun python train.py"), ""),
+        ("cntkSettings", {**SCRIPT, "processCount": 1}, ("none", 1, "python train.py"), ""),
+        ("cntkSettings", {"configFilePath": "a b.cntk"}, ("mpi", 2, 'mpirun cntk configFile="a b.cntk"'), ""),
+        ("caffeSettings", {"configFilePath": "s.txt"}, ("mpi", 2, "mpirun caffe train --solver=s.txt"), ""),
+        ("customMpiSettings", {"commandLine": "./run", "processCount": 4}, ("mpi", 2, "mpirun -np 4 ./run"), "has 2"),
+        ("customMpiSettings", {"commandLine": "cd a && ./b"}, ("mpi", 2, "mpirun bash -c 'cd a && ./b'"), ""),
+        ("customToolkitSettings", {"commandLine": "mpirun -np 8 a"}, ("mpi", 2, "mpirun -np 8 a"), "own counts"),
         ("customToolkitSettings", {"commandLine": "a | b"}, ("none", 1, "a | b"), "first of 2 nodes"),
     ],
 )
@@ -215,12 +219,12 @@ def test_all_that_is_not_carried_over_is_listed(imported):
         cluster={"id": "/clusters/nc6"},
         containerSettings={"shmSize": "1g", "novel": 1},
         environmentVariables=[{"name": "CUDA_VISIBLE_DEVICES", "value": "0"}],
-        customToolkitSettings={"commandLine": "run $AZ_BATCHAI_INPUT_DATASET $AZ_BATCHAI_MPI_HOST_FILE"},
+        customToolkitSettings={"commandLine": "run $AZ_BATCHAI_INPUT_DATASET $AZ_BATCHAI_PREV_OUTPUT_A"},
     )
     for word in ["nodeCount", "schedulingPriority", "`nc6`", "shmSize", "containerSettings.novel", "CUDA_VISIBLE"]:
         assert word in notes
     assert "$AZ_BATCHAI_INPUT_DATASET is used but not set" in notes
-    assert "$AZ_BATCHAI_MPI_HOST_FILE is used but not set" in notes
+    assert "$AZ_BATCHAI_PREV_OUTPUT_A is used but not set" in notes
 
 
 @pytest.mark.parametrize(

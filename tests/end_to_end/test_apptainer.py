@@ -71,7 +71,7 @@ def test_an_image_is_pulled_once_and_values_reach_it_unchanged(project, registry
     registry.push("small:1", "second\n")
     project.job("echo changed >>/version; cat /version; exit 3", image=image, registry=SIGN_IN, root=True)
     second = project.json("train", status=1)
-    assert (second["exit_code"], project.log(second["id"])) == (3, "second\nchanged\n")
+    assert (second["exit_code"], project.log(second["id"])) == (3, "second\nchanged\n"), second["message"]
 
     registry.stop()
     project.job("cat /version", image=image, registry=SIGN_IN)

@@ -52,7 +52,7 @@ def pull_to_share(share_root: Path, plan: Plan, secrets: Mapping[str, str], doin
     """Unless the share has what the image's name means now."""
     assert plan.image
     share, image = DiskShare(share_root), Reference.parse(plan.image)
-    if pinned := _pinned(plan):
+    if plan.pins and (pinned := plan.pins.image):
         if share.missing([_saved(plan, pinned)]):
             _pull(share, plan, pinned, secrets, doing)
         return
@@ -85,10 +85,6 @@ def provide(preparation: Preparation, first_ranks: Callable[[], Ready]) -> Ready
     except HostError as error:
         raise SetupFailure(" ".join(["has no image:", error.message, *error.evidence, error.next_step])) from None
     return Ready(digest, Reference.parse(plan.image).at(digest))
-
-
-def _pinned(plan: Plan) -> str:
-    return ""
 
 
 def _saved(plan: Plan, digest: str) -> str:
@@ -136,7 +132,7 @@ def _pull(share: DiskShare, plan: Plan, digest: str, secrets: Mapping[str, str],
 def _advice(said: Sequence[str]) -> str:
     if "no space left" in (text := " ".join(said).lower()) or "quota" in text:
         return "Free some space on the share, or export APPTAINER_TMPDIR in the pool's `prelude`."
-    if "unauthorized" in text or "denied" in text:
+    if any(word in text for word in ("unauthorized", "denied", "authentication")):
         return "Check its name, or sign in with the job's `registry` field."
     return "Check its name and tag, and that the login node reaches the registry."
 

@@ -17,6 +17,13 @@ from gpuyard.worker.runtimes.termination import Process
 
 _DEADLINE_S = 120.0
 _TITLES = ("Apptainer runtime parent", "Singularity runtime parent")
+# The node's `fakeroot` program fails in many images, and its daemon would end on TERM before a trainer has saved.
+_AS_ROOT = ["--fakeroot", "--ignore-fakeroot-command", "--writable"]
+# There may be no second user for apt to become. And `--nv` puts nvidia-smi only where a file is.
+_ROOTS_SETUP = """
+[ ! -d /etc/apt/apt.conf.d ] || echo 'APT::Sandbox::User "root";' >/etc/apt/apt.conf.d/99gpuyard
+[ ! -d /usr/bin ] || : >>/usr/bin/nvidia-smi
+"""
 # What a site sets for its network. The node's other variables, such as PYTHONPATH, name files that the image lacks.
 _PASSED = re.compile(r"(SLURM|SLURMD|NCCL|UCX|FI)_\w+", re.ASCII)
 
@@ -63,14 +70,12 @@ class ApptainerRuntime(HostRuntime):
         for source, target, mode in binds:
             if source:
                 _make_mount_point(root / target.lstrip("/"), source)
-                options.append(container.mount_option(source, target, read_only=mode == "ro"))
+                options.append(container.mount(source, target, read_only=mode == "ro"))
         if self._assignment.plan.root:
-            _check_root(root)
-            options += ["--fakeroot", "--writable"]
+            _prepare_for_root(root)
+            options += _AS_ROOT
         if has_gpus:
             options.append("--nv")
-            if self._assignment.plan.root:
-                _make_gpu_mount_points(root)
         return [program(), "--silent", "exec", *options, str(root)]
 
 
@@ -90,19 +95,9 @@ def _make_mount_point(place: Path, source: str) -> None:
         place.touch()
 
 
-def _make_gpu_mount_points(root: Path) -> None:
-    if (
-        not (root / "usr/bin").is_symlink()
-        and (root / "usr/bin").is_dir()
-        and not os.path.lexists(root / "usr/bin/nvidia-smi")
-    ):
-        (root / "usr/bin/nvidia-smi").touch()
-
-
-def _check_root(root: Path) -> None:
-    answer = commands.run(
-        [program(), "exec", "--fakeroot", "--no-mount=home,cwd", str(root), "/bin/sh", "-c", ":"], _DEADLINE_S
-    )
+def _prepare_for_root(root: Path) -> None:
+    trial = [program(), "exec", *_AS_ROOT, "--no-mount=home,cwd", str(root), "/bin/sh", "-c"]
+    answer = commands.run([*trial, _ROOTS_SETUP], _DEADLINE_S)
     if answer.status:
         raise SetupFailure(
             f"cannot run as root, since Apptainer's --fakeroot does not work on its node: {answer.complaint} "

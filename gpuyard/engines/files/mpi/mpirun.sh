@@ -31,6 +31,7 @@ while [ $((_mpi_left -= 1)) -ge 0 ]; do
   elif [ "$_mpi_word" = : ]; then
     _mpi_is_option=1 _mpi_folder=$PWD
   elif [ -n "$_mpi_is_option" ]; then
+    case $_mpi_word in -bind-to | -map-by | -rank-by) _mpi_word=-$_mpi_word ;; esac # as Open MPI 5 needs them
     _mpi_name=${_mpi_word#-}
     case ${_mpi_word%"$_mpi_name"}${_mpi_name#-} in
       -) continue ;; # `--`, which ends the options

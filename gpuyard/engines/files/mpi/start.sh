@@ -15,7 +15,6 @@ done); do
 done
 
 export OMPI_MCA_orte_default_hostfile="$_gpuyard_mpi/hostfile" PRTE_MCA_prte_default_hostfile="$_gpuyard_mpi/hostfile"
-export GPUYARD_MPI_HOSTFILE="$_gpuyard_mpi/hostfile"
 if [ -n "$_mpi_is_contained" ]; then # it may not read other processes' memory, and Open MPI 4 says so at each message
   export OMPI_MCA_btl_vader_single_copy_mechanism="${OMPI_MCA_btl_vader_single_copy_mechanism:-none}"
 fi
@@ -77,7 +76,7 @@ _mpi_follow() {
 
 _mpi_run_daemon() {
   trap : TERM
-  _mpi_said=$(_mpi_shielded /bin/sh "$_mpi_mail/daemon-$1" 2>&1)
+  _mpi_said=$(exec /bin/sh "$_mpi_mail/daemon-$1" 2>&1)
   printf '%s\n%s' "$?" "$_mpi_said" | _mpi_post "result-$1"
 }
 
