@@ -183,6 +183,13 @@ class Plan:
         """If not, a later release made it, and this one leaves the run alone."""
         return FEATURES.issuperset(self.features)
 
+    @property
+    def pulled_as(self) -> str:
+        """The name under which Apptainer's image is saved on the share, if it has one."""
+        return (
+            hashlib.sha256(self.image.encode()).hexdigest()[:32] if self.image and self.runtime == "apptainer" else ""
+        )
+
     def may_use(self, gpu_uuid: str) -> bool:
         return self.allowed_gpus is None or gpu_uuid in self.allowed_gpus
 
@@ -201,7 +208,7 @@ class Plan:
     @property
     def builds(self) -> set[str]:
         """The names under which its image and its packages are saved on the share."""
-        names = [self.build and self.build.digest, self.packages and self.packages.saved_as]
+        names = [self.build and self.build.digest, self.packages and self.packages.saved_as, self.pulled_as]
         return {name for name in names if name}
 
     @property

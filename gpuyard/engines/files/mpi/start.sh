@@ -15,7 +15,6 @@ done); do
 done
 
 export OMPI_MCA_orte_default_hostfile="$_gpuyard_mpi/hostfile" PRTE_MCA_prte_default_hostfile="$_gpuyard_mpi/hostfile"
-export GPUYARD_MPI_HOSTFILE="$_gpuyard_mpi/hostfile"
 if [ -n "$_mpi_is_contained" ]; then # it may not read other processes' memory, and Open MPI 4 says so at each message
   export OMPI_MCA_btl_vader_single_copy_mechanism="${OMPI_MCA_btl_vader_single_copy_mechanism:-none}"
 fi
@@ -25,6 +24,19 @@ if [ ! -x "$_gpuyard_mpi/bin/mpirun" ]; then
   _mpi_fail "MPI cannot be launched from a disk that is mounted noexec. Set the pool's \`scratch\` to another."
 fi
 export PATH="$_gpuyard_mpi/bin:$_gpuyard_mpi/agent:$PATH"
+
+export _gpuyard_mpi_interface="$_mpi_interface"
+
+# Left to itself, Open MPI tries every interface, and hangs on one such as docker0. It sends these to all workers.
+_mpi_choose_interface() {
+  if [ -n "$_mpi_interface" ] && [ -z "${OMPI_MCA_btl_tcp_if_include:-}${OMPI_MCA_btl_tcp_if_exclude:-}" ]; then
+    export OMPI_MCA_btl_tcp_if_include="$_mpi_interface" _mpi_has_chosen=1
+    export OMPI_MCA_oob_tcp_if_include="${OMPI_MCA_oob_tcp_if_include:-$_mpi_interface}"
+    if [ "$_mpi_interface" != lo ]; then # which the daemons of Open MPI 5 refuse
+      export PRTE_MCA_prte_if_include="${PRTE_MCA_prte_if_include:-$_mpi_interface}"
+    fi
+  fi
+}
 
 _mpi_lead() {
   if [ "$GPUYARD_WORKERS" != 1 ]; then _mpi_choose_interface; fi
@@ -43,7 +55,6 @@ _mpi_lead() {
 
 _mpi_follow() {
   echo "[gpuyard] The command runs on worker 0, whose log has what all MPI ranks print."
-  _mpi_choose_interface
   # Daemons on one host would give their sessions and their shared memory the same names.
   _mpi_private=/dev/shm/gpuyard-mpi-$GPUYARD_WORKER_ID
   mkdir -m 700 "$_mpi_private" 2>/dev/null || { _mpi_private=$_gpuyard_mpi/private && mkdir "$_mpi_private"; }
@@ -65,7 +76,7 @@ _mpi_follow() {
 
 _mpi_run_daemon() {
   trap : TERM
-  _mpi_said=$(_mpi_shielded /bin/sh "$_mpi_mail/daemon-$1" 2>&1)
+  _mpi_said=$(exec /bin/sh "$_mpi_mail/daemon-$1" 2>&1)
   printf '%s\n%s' "$?" "$_mpi_said" | _mpi_post "result-$1"
 }
 
