@@ -90,10 +90,12 @@ class PoolView:
         return self._by_run.get(run.id, {}) if self._delegating else self.nodes
 
     def describe(self, run: StoredRun) -> RunState:
-        if self._delegating and run.step.phase == "queued":
-            standing = self._delegating.standing(run.id)
-            return replace(describe(run, {}, standing.waits_for), slurm_job=standing.job or None)
-        return describe(run, self.nodes_of(run), self._waits.get(run.id, ""))
+        if not self._delegating or run.has_ended:
+            return describe(run, self.nodes, self._waits.get(run.id, ""))
+        standing = self._delegating.standing(run.id)
+        state = describe(run, self.nodes_of(run), standing.waits_for)
+        job = state.slurm_job if run.is_placed else standing.job or None
+        return replace(state, slurm_job=job, warnings=[*state.warnings, *filter(None, [standing.warning])])
 
 
 def states_of(selections: Iterable[Selection]) -> list[RunState]:

@@ -137,6 +137,7 @@ class JobStanding:
 
     job: str
     waits_for: str
+    warning: str = ""  # for a run that has its nodes
 
 
 @runtime_checkable

@@ -79,7 +79,7 @@ def job_variables(env: Mapping[str, str], plan: Plan) -> dict[str, str]:
     rank, workers = env["SLURM_PROCID"], str(plan.shape.workers)
     shown = {"SLURM_NODEID": rank, "SLURM_NNODES": workers, "SLURM_JOB_NUM_NODES": workers}
     shown |= {"SLURM_STEP_NUM_NODES": workers, "SLURM_GPUS_ON_NODE": str(plan.shape.gpus)}
-    shown["SLURM_JOB_NAME"] = "interactive"  # on which Lightning starts its own processes, and leaves requeueing to us
+    shown["SLURM_JOB_NAME"] = "interactive"  # on which Lightning takes neither ranks nor requeueing from Slurm
     shown["SLURM_OVERLAP"] = "1"  # or an `srun` in the command would wait for ever for the CPUs that its worker has
     if plan.engine == "none" or plan.shape.gpus <= 1:
         shown |= {"SLURM_PROCID": rank, "SLURM_NTASKS": workers, "SLURM_NPROCS": workers, "SLURM_LOCALID": "0"}

@@ -5,7 +5,10 @@ import re
 from gpuyard.agent.slurm.commands import SlurmJob
 from gpuyard.runs.journal import Outcome
 
+# What a job's head writes into that log, which a requeued job goes on with.
+START_MARK = "gpuyard: the job has started"
 ATTEMPT_MARK = "gpuyard: starting the tasks"  # what the log has before its last one of these is dealt with
+LEAVING_MARK = "gpuyard: the run must go on in another job"
 REQUEUE_MARK = "gpuyard: back in the queue"
 
 _MEMORY_HINT = "Raise the job's `memory`. Without it, a job gets the cluster's default, which may be very little."
@@ -65,10 +68,13 @@ def bad_launch(job_id: str, log: str) -> Outcome:
 
 def end_of(job_id: str, job: SlurmJob | None, log: str | None) -> Outcome:
     """For a job that is over, or forgotten, and has left its run without an end. `log` is None if it has none."""
-    if not job and re.search(f"DUE TO JOB REQUEUE|{REQUEUE_MARK}", (log or "").rpartition(ATTEMPT_MARK)[2]):
+    since_start = (log or "").rpartition(START_MARK)[2]
+    if not job and ("DUE TO JOB REQUEUE" in since_start or REQUEUE_MARK in since_start):
         return _cancelled(job_id)  # nothing else takes a job out of the queue without a word in its log
     if found := interruption(job_id, job, log or "", job.restarts if job else 0):
         return found
+    if LEAVING_MARK in since_start and REQUEUE_MARK not in since_start:
+        return requeued(job_id)
     if job and job.state == "DEADLINE":
         return Outcome("capacity", f"Slurm's job {job_id} could not meet its deadline.", interruption="deadline")
     if log is None:

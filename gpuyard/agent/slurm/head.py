@@ -15,10 +15,9 @@ from pathlib import Path
 
 from gpuyard.agent.actions import take_step
 from gpuyard.agent.slurm import allocation, closing, commands, endings, handover
+from gpuyard.agent.slurm.conventions import OUTAGE_S, RESERVE
 from gpuyard.agent.slurm.launch import SrunLaunch
-from gpuyard.agent.slurm.login import RESERVE
 from gpuyard.agent.slurm.settle import cancel_jobs
-from gpuyard.agent.slurm.task import OUTAGE_S
 from gpuyard.agent.upkeep import Upkeep
 from gpuyard.errors import GpuyardError, HostError
 from gpuyard.node.home import NodeConfig
@@ -63,6 +62,7 @@ class JobHead:
     def run(self) -> int:
         """Its exit status, which tells Slurm's users whether the run failed."""
         signal.signal(signal.SIGTERM, self._hear_term)
+        log.info(endings.START_MARK)
         try:
             self._check_turn()
             run = self._take_over()
@@ -77,7 +77,8 @@ class JobHead:
             return 0
         except OSError as error:
             log.warning("%s", error)
-            self._requeue()
+            if self._watch.last and self._may_try_elsewhere(self._watch.last):
+                self._requeue()
             return 1
         if not run.has_ended:
             self._requeue()
@@ -138,8 +139,7 @@ class JobHead:
                 self._take(run, step)
             elif self._cause or launch.has_failed:
                 cause = self._cause or self._ask_why() or endings.bad_launch(self._job, self._log())
-                may_pass = cause.interruption == "launch" and 0 < len(run.step.attempts) > self._restarts - _LAUNCHES
-                if cause.reason == "node_lost" or may_pass:
+                if cause.reason == "node_lost" or (cause.interruption == "launch" and self._may_try_elsewhere(run)):
                     return False
                 self._take(run, replace(closing.step_after(self._share, run, cause, {}), slurm_job=self._job))
             elif nodes := launch.nodes:
@@ -148,6 +148,10 @@ class JobHead:
                     return True
             self._wait()
         return False
+
+    def _may_try_elsewhere(self, run: StoredRun) -> bool:
+        """After a fault that may be this node's. A run that has never started most likely has a wrong setting."""
+        return run.attempts > 0 and self._restarts < run.attempts + _LAUNCHES
 
     def _follow(self, launch: SrunLaunch) -> bool:
         """Until the attempt is closed. True if all its workers could say how they ended."""
@@ -159,6 +163,8 @@ class JobHead:
                 self._complain(error)
                 nodes = {}
             self._mind_the_time(run)
+            if run.step.outcome and run.step.outcome.interruption:  # as from this job's next head
+                self._cause = self._cause or run.step.outcome
             step = next_step(watched, nodes)
             if run.claimed > run.step.number:
                 self._take(run, step)
@@ -212,26 +218,28 @@ class JobHead:
             self._cause = self._cause or endings.requeued(self._job)
             return
         self._cause = found or endings.end_of(self._job, job, self._log())
-        if job and job.restarts > self._restarts:
-            self._is_requeued = True
-            log.info(endings.REQUEUE_MARK)
-        elif self._cause.reason == "node_lost" and not (self._watch.last and self._watch.last.cancel):
+        if self._cause.reason == "node_lost" and not (self._watch.last and self._watch.last.cancel):
             self._requeue()
 
     def _ask_why(self) -> Outcome | None:
         return endings.interruption(self._job, commands.job_with(self._job), self._log(), self._restarts)
 
     def _requeue(self) -> None:
-        """Where a site forbids that, a new job takes this one's place. If that fails too, the next client sees to it."""
+        """Where a site forbids that, a new job takes this one's place. Failing that, the next client sends one."""
         if self._is_requeued or not self._turn.handover:
             return
         self._is_requeued = True
+        log.info(endings.LEAVING_MARK)
+        # A node that was cut off may come back while the job already runs elsewhere.
+        if not (job := commands.job_with(self._job)):
+            return
         try:
-            commands.ask("scontrol", "requeue", self._job)
+            if job.restarts == self._restarts:
+                commands.ask("scontrol", "requeue", self._job)
             log.info(endings.REQUEUE_MARK)
         except HostError as refusal:
             log.warning("%s", refusal)
-            if not ((job := commands.job_with(self._job)) and job.restarts > self._restarts):
+            if (job := commands.job_with(self._job)) and job.restarts == self._restarts:
                 with contextlib.suppress(GpuyardError, OSError):
                     handover.submit(self._share, self._turn.handover.batch, {self._run_id: self._turn.number})
                     handover.file_log(self._share, self._run_id, self._turn)

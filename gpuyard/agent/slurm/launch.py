@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from gpuyard.agent.slurm import allocation
-from gpuyard.agent.slurm.task import GREETING
+from gpuyard.agent.slurm.conventions import GREETING
 
 PATIENCE_S = 600.0  # longer than Slurm takes to notice a dead node
 _END_S = 5.0

@@ -15,6 +15,7 @@ from typing import Any
 
 import gpuyard
 from gpuyard.agent.slurm import commands, handover
+from gpuyard.agent.slurm.conventions import RESERVE
 from gpuyard.agent.slurm.handover import Batch
 from gpuyard.agent.slurm.settle import Settling, cancel_jobs, end_refused
 from gpuyard.agent.upkeep import Upkeep
@@ -25,8 +26,6 @@ from gpuyard.runs.reader import RunReader
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
 from gpuyard.share.records import from_data, to_data
-
-RESERVE = "slurm"  # in the place of a node's name: all of a pool's jobs have one reserve on the share
 
 _live_turns: dict[str, dict[str, handover.Turn]] = {}  # by pool and run, for as long as the link lasts
 

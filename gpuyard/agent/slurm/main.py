@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuyard.agent.slurm.task import GREETING, SlurmTask
+from gpuyard.agent.slurm.conventions import GREETING
 
 
 def run_in_job(share: Path, words: Sequence[str], bundle: Path) -> int:
@@ -21,6 +21,8 @@ def run_in_job(share: Path, words: Sequence[str], bundle: Path) -> int:
 
         index = int(os.environ.get("SLURM_ARRAY_TASK_ID", "0"))
         return JobHead(share, first, index, rest[index], bundle).run()
+    from gpuyard.agent.slurm.task import SlurmTask
+
     try:
         task = SlurmTask(share, first, int(rest[0]), bundle)
     except OSError as error:

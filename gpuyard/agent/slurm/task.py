@@ -16,8 +16,8 @@ from gpuyard.agent.decide import Action, Append, Facts, Hold, Report, decide
 from gpuyard.agent.heartbeat import Heartbeat, HeartbeatLoop
 from gpuyard.agent.inventory import Inventory
 from gpuyard.agent.slurm import allocation
+from gpuyard.agent.slurm.conventions import GREETING, OUTAGE_S, RESERVE
 from gpuyard.agent.slurm.handover import Batch, last_turn
-from gpuyard.agent.slurm.login import RESERVE
 from gpuyard.agent.upkeep import Upkeep
 from gpuyard.agent.workers import NodeWorkers
 from gpuyard.node import leases
@@ -37,8 +37,6 @@ from gpuyard.worker.folder import Assignment, WorkerFolder, WorkerKey
 
 log = logging.getLogger("gpuyard.agent")
 
-GREETING = "gpuyard-task"  # to the head, on the output that `srun` carries: this, the rank and the node
-OUTAGE_S = 600.0  # a job gives its nodes back when the share has been away for this long
 _GPU_USE_S = 10.0
 
 

@@ -19,12 +19,14 @@ def scale(
     from gpuyard.cli.attach import open_stack
     from gpuyard.cli.views.pools import show_pool
     from gpuyard.errors import HostError, Refused
-    from gpuyard.providers.base import Growable
+    from gpuyard.providers.base import Delegating, Growable
     from gpuyard.share.records import to_data
 
     output = Output(as_json)
     with open_stack(stack, output) as client:
-        if not isinstance(found := client.pool(pool), Growable):
+        if isinstance(found := client.pool(pool), Delegating):
+            raise Refused(f"The nodes of pool {pool} are Slurm's, and only its administrators add or remove them.")
+        if not isinstance(found, Growable):
             raise Refused(
                 f"The pool {pool} has a fixed size: only pools on Azure grow and shrink.",
                 next_step="Change its `hosts` or `nodes` in the stack's file.",

@@ -137,7 +137,10 @@ class SlurmPoolClient:
 
     def standing(self, run: str) -> JobStanding:
         job = self._jobs.get(run)
-        return JobStanding(job.id, waiting_for(job)) if job else JobStanding("", "Slurm to take it")
+        if job is None:
+            return JobStanding("", "Slurm to take it")
+        warning = f"Slurm has suspended job {job.id}." if job.state in ("SUSPENDED", "STOPPED") else ""
+        return JobStanding(job.id, waiting_for(job), warning)
 
     def release(self, runs: Sequence[str]) -> None:
         self._call("release", runs)

@@ -22,7 +22,7 @@ def with_programs_of(folder):
 
 
 def nodes_of(run):
-    return [worker["node"] for worker in run["workers"]]
+    return run["history"][0]["nodes"]
 
 
 def test_the_bundled_payload_trains_on_two_nodes(project, site):
@@ -39,15 +39,21 @@ def test_pytorch_ddp_trains_on_two_nodes(project, site):
     assert run["metrics"]["loss"] < 0.1
 
 
-def test_lightning_starts_two_processes_on_each_of_two_nodes_and_gets_their_ranks_right(project, site):
+def test_lightning_gets_the_right_ranks_with_two_processes_a_worker(project, site):
     script = (ROOT / "tests/engines/scripts/with_lightning.py").read_text()
     project.write("train.py", script.replace("devices=1", 'devices=2, accelerator="cpu"'))
     site.declare(prelude=with_programs_of(environment_of("frameworks") / "bin"), options=TWO_NODES)
-    project.job("python train.py --lr 0.03 --nodes 2", workers=2, gpus=0, engine="pytorch", queue_timeout="10m")
-    run = project.json("train", timeout_s=500)["id"]
-    found = [dict(re.findall(r"process (\d) of 4 has (\[\[.*?\]\])", project.log(run, rank=rank))) for rank in (0, 1)]
-    assert [sorted(ranks) for ranks in found] == [["0", "1"], ["2", "3"]]
-    assert len({weights for ranks in found for weights in ranks.values()}) == 1
+
+    def ranks_of(command, **fields):
+        project.job(f"{command} --lr 0.03", gpus=0, **fields)
+        run = project.json("train", timeout_s=500)
+        logs = [project.log(run["id"], rank=rank) for rank in range(len(nodes_of(run)))]
+        assert len(set(re.findall(r"has (\[\[.*?\]\])", "".join(logs)))) == 1, "all have one model"
+        return [sorted(re.findall(r"process (\d of \d)", log)) for log in logs]
+
+    assert ranks_of("python train.py") == [["0 of 2", "1 of 2"]]
+    launched = ranks_of("torchrun --nproc-per-node 2 train.py --nodes 2", workers=2, engine="pytorch")
+    assert launched == [["0 of 4", "1 of 4"], ["2 of 4", "3 of 4"]]
 
 
 def test_packages_are_built_on_the_login_node_so_that_compute_nodes_need_no_index(project, site):
