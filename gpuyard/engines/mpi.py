@@ -21,6 +21,8 @@ _SETTINGS = {
     "PRTE_MCA_plm_ssh_agent": _AGENT,
     "OMPI_MCA_plm_rsh_no_tree_spawn": "1",  # only rank 0 can call on the others
     "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
+    "OMPI_MCA_plm_rsh_assume_same_shell": "0",  # the user's may be tcsh
+    "PRTE_MCA_plm_ssh_assume_same_shell": "0",
     "OMPI_MCA_orte_leave_session_attached": "1",  # or a daemon detaches, and seems to have ended
     "PRTE_MCA_prte_leave_session_attached": "1",
     "OMPI_MCA_if_base_do_not_resolve": "1",  # no name server knows the workers' names

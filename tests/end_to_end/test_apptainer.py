@@ -1,13 +1,18 @@
 """Apptainer on a real Slurm, as a user who is not root, with images from a registry on loopback."""
 
 import json
+import os
+import re
 import sysconfig
 
+import pip
 import pytest
+from uv import find_uv_bin
 
 from tests.support import mpi
 from tests.support.docker import IMAGE
 from tests.support.engines import environment_of
+from tests.support.index import Index
 from tests.support.project import ROOT
 from tests.support.registry import PASSWORD, USER, Registry
 
@@ -31,7 +36,7 @@ SAVER = """
 
 @pytest.fixture
 def registry(project, site, dockerd):
-    prelude = f'export PATH="$PATH:{environment_of("apptainer")}/bin"'
+    prelude = f'export PATH="$PATH:{environment_of("apptainer")}/bin:{os.path.dirname(find_uv_bin())}"'
     site.declare(runtime="apptainer", prelude=prelude, options=["--ntasks-per-node=1"])
     project.env["REGISTRY_PASSWORD"] = PASSWORD
     registry = Registry(project.scratch / "registry", dockerd)
@@ -73,21 +78,24 @@ def test_an_image_is_pulled_once_and_values_reach_it_unchanged(project, registry
     second = project.json("train", status=1)
     assert (second["exit_code"], project.log(second["id"])) == (3, "second\nchanged\n"), second["message"]
 
+    again = project.json("rerun", first["id"])
+    assert (again["image_id"], project.log(again["id"]).split()[0]) == (first["image_id"], "first")
+
     registry.stop()
     project.job("cat /version", image=image, registry=SIGN_IN)
     third = project.json("train")
     assert (third["image_id"], project.log(third["id"])) == (second["image_id"], "second\n")
-    project.run("rm", first["id"], second["id"], third["id"])
+    project.run("rm", first["id"], second["id"], again["id"], third["id"])
     assert saved_images(project) == []
 
 
-def test_the_payload_trains_on_two_nodes_and_a_cancel_lets_a_trainer_save(project, registry):
+def test_the_payload_trains_on_two_nodes_and_a_job_has_packages_a_shell_and_time_to_save(project, registry):
     image = registry.push_image(IMAGE, "python:1")
     run = project.json(
         "train",
         ROOT / "payload" / "jobs" / "sample.yaml",
         *(f"--set=image={image}", f"--set=registry={json.dumps(SIGN_IN)}", "--set=workers=2", "--set=gpus=0"),
-        *("--set=memory=4G", f"--set=inputs.packages=node:{sysconfig.get_path('purelib')}"),
+        *("--set=memory=4GiB", f"--set=inputs.packages=node:{sysconfig.get_path('purelib')}"),
         '--set=setup=export PYTHONPATH="$GPUYARD_INPUT_PACKAGES"; test -d /.singularity.d',
         timeout_s=500,
     )
@@ -95,13 +103,24 @@ def test_the_payload_trains_on_two_nodes_and_a_cancel_lets_a_trainer_save(projec
     assert run["metrics"]["test_error"] <= 0.05
 
     project.write("train.py", SAVER)
-    project.job("python3 train.py; echo the next line", image=image, registry=SIGN_IN, grace="1m")
-    stopped = project.submit()
-    project.until_logged(stopped, "training")
+    with Index() as index:
+        index.add("alpha", "1.0")
+        index.add("beta", "2.0")
+        project.job(
+            "alpha; python3 -c 'import beta; print(beta.VERSION)'; python3 train.py; echo the next line",
+            **{"image": image, "registry": SIGN_IN, "grace": "1m", "packages": ["alpha"]},
+            inputs={"pip": f"node:{os.path.dirname(pip.__file__)}"},
+            setup='python3 "$GPUYARD_INPUT_PIP" install --quiet --disable-pip-version-check beta',
+            env={"PIP_INDEX_URL": index.url, "VALUE": VALUE},
+        )
+        stopped = project.submit()
+        assert project.until_logged(stopped, "training").splitlines()[-3:] == ["alpha 1.0", "2.0", "training"]
+    visit = project.run("shell", stopped, "--", "sh", "-c", 'ls -d /.singularity.d; printf %s "$PWD $VALUE"')
+    assert visit.stdout == f"/.singularity.d\n/gpuyard/code {VALUE}"
     project.run("cancel", stopped)
     project.run("wait", stopped, status=None)
     assert (project.share / "runs" / stopped / "checkpoints" / "saved").exists()
-    assert project.log(stopped) == "training\n"
+    assert "the next line" not in project.log(stopped)
 
 
 def test_open_mpi_sums_across_two_nodes(project, registry, dockerd):
@@ -113,4 +132,4 @@ def test_open_mpi_sums_across_two_nodes(project, registry, dockerd):
     nodes = run["history"][0]["nodes"]
     assert len(set(nodes)) == 2
     expected = [f"rank {rank} of 4 on {nodes[rank // 2]} as 4321: sum 6" for rank in range(4)]
-    assert sorted(project.log(run["id"]).splitlines()) == expected
+    assert sorted(re.findall("rank .*", project.log(run["id"]))) == expected

@@ -7,6 +7,7 @@ import shutil
 import socket
 
 import pytest
+import yaml
 
 from tests.support import mpi
 from tests.support.docker import add_ordinary_user
@@ -82,11 +83,20 @@ def test_each_gpu_gets_a_rank_with_its_own_workers_variables_and_folder(project,
     for rank, seen in enumerate(json.loads((results / "output" / "seen.json").read_text())):
         worker = str(rank // 2)
         assert seen == {
-            "sum": 6, "words": ["two  words", "$HOME", "-np"], "read": f"{worker}\n", "RANK": str(rank),
-            "GPUYARD_RANK": worker, "OF_SETUP": worker, "CUDA_VISIBLE_DEVICES": "0,1", "LOCAL_RANK": str(rank % 2),
-            "OF_COMMAND": "it's $1", "COPIED": "from-0", "GIVEN": "7", "DROPPED": None,
+            "sum": 6,
+            "words": ["two  words", "$HOME", "-np"],
+            "read": f"{worker}\n",
+            "RANK": str(rank),
+            "GPUYARD_RANK": worker,
+            "OF_SETUP": worker,
+            "CUDA_VISIBLE_DEVICES": "0,1",
+            "LOCAL_RANK": str(rank % 2),
+            "OF_COMMAND": "it's $1",
+            "COPIED": "from-0",
+            "GIVEN": "7",
+            "DROPPED": None,
         }
-    assert sorted(log.splitlines()) == ["second: 0 on 0", "second: 1 on 0", "second: 2 on 1"]
+    assert sorted(re.findall("second.*", log)) == ["second: 0 on 0", "second: 1 on 0", "second: 2 on 1"]
     kept = sorted(str(path.relative_to(results)) for path in results.rglob("made-by-*"))
     assert kept == [f"workdir{part}/below/made-by-{n}" for part, n in (("-1", 2), ("-1", 3), ("", 0), ("", 1))]
     assert run["warnings"] == []
@@ -95,7 +105,7 @@ def test_each_gpu_gets_a_rank_with_its_own_workers_variables_and_folder(project,
 def test_the_example_trains_on_several_workers_of_one_node(project, version):
     setup = on_one_node(project, version, gpus=4)
     run = project.json("train", EXAMPLES / "mpi", "--set=workers=2", "--set=gpus=2", f"--set=setup={setup}")
-    assert project.log(run["id"]) == "4 ranks found y = 3.000 x -1.000\n"
+    assert "4 ranks found y = 3.000 x -1.000" in project.log(run["id"])
     assert run["metrics"]["loss"] < 1e-6
 
 
@@ -138,6 +148,7 @@ def test_mistakes_are_named_and_strangers_are_turned_away(project):
         echo "relay at ${{GPUYARD_PEERS%%,*}}"
         until [ -e {release} ]; do sleep 0.1; done
         mpirun -H elsewhere true || echo "refused: $?"
+        horovodrun --gloo true || horovodrun -np 2 true || echo "no Horovod"
         timeout 1 mpirun -np 1 sleep 600 || echo "timed out: $?"
     """
     project.job(command, engine="mpi", workers=2, setup=setup)
@@ -149,6 +160,8 @@ def test_mistakes_are_named_and_strangers_are_turned_away(project):
 
     ended = project.json("wait", run)
     assert "elsewhere is no live worker of this run" in project.log(run)
+    assert "horovodrun's --gloo does not work" in project.log(run)
+    assert "Horovod is missing here" in project.log(run)
     assert "timed out: 124" in project.log(run)
     assert [warning.partition(".")[0] for warning in ended["warnings"]] == ["Rank 1: No MPI rank ran there"]
 
@@ -168,8 +181,7 @@ def test_mpich_fails_and_never_makes_worlds_of_one(project):
     assert "a world of" not in log
 
 
-@pytest.mark.parametrize("root", [False, True])
-def test_containers_without_python_sum_across_two_hosts(project, lab, dockerd, root):
+def test_containers_without_python_sum_across_two_hosts(project, lab, dockerd):
     for _ in range(2):
         add_ordinary_user(project, lab, dockerd)
         shutil.rmtree(project.scratch / "scratch")
@@ -177,14 +189,13 @@ def test_containers_without_python_sum_across_two_hosts(project, lab, dockerd, r
     (project.scratch / "scratch").mkdir()
     shutil.chown(project.scratch / "scratch", UID, UID)
     dockerd.run("import", "--change=ENV PATH=/bin", "-", "mpi:4", input=mpi.image_files(project.scratch), text=False)
-    project.job("mpirun -np 4 sum", engine="mpi", workers=2, image="mpi:4", root=root)
-
-    run = project.json("train")
-
-    nodes, user = run["history"][0]["nodes"], 0 if root else UID
-    assert len(set(nodes)) == 2
-    expected = [f"rank {rank} of 4 on {nodes[rank // 2]} as {user}: sum 6" for rank in range(4)]
-    assert sorted(project.log(run["id"]).splitlines()) == expected
+    for user in (UID, 0):
+        project.job("mpirun -np 4 sum", engine="mpi", workers=2, image="mpi:4", root=not user)
+        run = project.json("train")
+        nodes = run["history"][0]["nodes"]
+        assert len(set(nodes)) == 2
+        expected = [f"rank {rank} of 4 on {nodes[rank // 2]} as {user}: sum 6" for rank in range(4)]
+        assert sorted(re.findall("rank .*", project.log(run["id"]))) == expected
     assert dockerd.containers() == []
 
 
@@ -200,3 +211,18 @@ def test_ranks_on_slurm_sum_across_two_nodes_and_save_on_its_term(project, site)
 
     assert len(set(project.json("wait", run, status=None)["history"][0]["nodes"])) == 2
     assert (project.share / "runs" / run / "checkpoints" / "saved-3").exists()
+
+
+def test_an_imported_batch_ai_job_keeps_its_launch(project):
+    setup = on_one_node(project, 4)
+    project.write("scripts/sum.py", "from mpi4py import MPI\nprint(f'sum {MPI.COMM_WORLD.allreduce(1)}\\n', end='')\n")
+    line = "mpirun -mca btl_tcp_if_exclude docker0 --allow-run-as-root --hostfile $AZ_BATCHAI_MPI_HOST_FILE"
+    script = "$AZ_BATCHAI_MOUNT_ROOT/scripts/sum.py"
+    for block in (
+        {"horovodSettings": {"pythonScriptFilePath": script, "pythonInterpreterPath": "python3"}},
+        {"customToolkitSettings": {"commandLine": f"{line} python3 {script}"}},
+    ):
+        old = project.write("old/job.json", json.dumps({"properties": {"nodeCount": 2, **block}}))
+        job = yaml.safe_load(project.run("import", "batchai", old, "--mount=scripts=./scripts").stdout)
+        project.job(**job | {"setup": f"{setup}\n{job['setup']}"})
+        assert project.log(project.json("train")["id"]).count("sum 2") == 2

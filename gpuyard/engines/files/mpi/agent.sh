@@ -6,6 +6,8 @@
 trap '' TERM # mpirun would take its end for the loss of that worker
 _mpi_host=$1
 shift
+# shellcheck disable=SC2016 # mpirun asks which syntax its line must have
+if [ "$*" = 'echo $SHELL' ]; then exec echo /bin/bash; fi
 { printf '%s\0' "$_mpi_host" "$*" && env -0; } | _mpi_post "call-$$" || exit
 _mpi_await "answer-$$" 0.5
 { read -r _mpi_status && cat >&2; } <"$_mpi_mail/answer-$$"

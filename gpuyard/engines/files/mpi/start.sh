@@ -15,6 +15,7 @@ done); do
 done
 
 export OMPI_MCA_orte_default_hostfile="$_gpuyard_mpi/hostfile" PRTE_MCA_prte_default_hostfile="$_gpuyard_mpi/hostfile"
+export SHELL="${SHELL:-/bin/sh}" # or mpirun warns, where the user has no account
 if [ -n "$_mpi_is_contained" ]; then # it may not read other processes' memory, and Open MPI 4 says so at each message
   export OMPI_MCA_btl_vader_single_copy_mechanism="${OMPI_MCA_btl_vader_single_copy_mechanism:-none}"
 fi
