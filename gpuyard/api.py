@@ -7,9 +7,13 @@ import contextlib
 import json
 import logging
 import os
+import subprocess
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from gpuyard.client.attach.dev import DEFAULT_IDLE_S, await_setup, check_is_dev, give_back, prepare_dev
+from gpuyard.client.attach.forward import Forwarded, forwarding
+from gpuyard.client.attach.shell import run_in_worker
 from gpuyard.client.follow.stream import stream_lines
 from gpuyard.client.handle import RunHandle
 from gpuyard.client.listener import Listener, LogLine
@@ -27,6 +31,7 @@ from gpuyard.spec.project import Target, select_target
 __all__ = [
     "AttemptState",
     "Cost",
+    "Forwarded",
     "GpuyardError",
     "HostError",
     "LogLine",
@@ -34,6 +39,7 @@ __all__ = [
     "Run",
     "RunState",
     "WorkerState",
+    "dev",
     "find",
     "find_sweep",
     "remove_older_than",
@@ -117,6 +123,30 @@ class Run:
         with self._open() as handle:
             remove([handle.selection])
 
+    def exec(
+        self, command: Sequence[str], *, rank: int = 0, stdin: bytes = b""
+    ) -> "subprocess.CompletedProcess[bytes]":
+        """Run a list of words in a live worker, as `gpuyard shell RUN -- ...` does."""
+        with self._open() as handle:
+            return run_in_worker(handle, command, rank, stdin)
+
+    @contextlib.contextmanager
+    def forward(
+        self, port: int, local: int | None = None, *, rank: int = 0, timeout_s: float | None = None
+    ) -> Iterator[Forwarded]:
+        """A tunnel to a worker's port, for as long as the block lasts. It is entered once the port answers."""
+        with self._open() as handle, forwarding(handle, port, local, rank, timeout_s) as found:
+            yield found
+
+    def give_back(self) -> RunState:
+        """End a worker that `dev` took. Returns once its files are saved."""
+        refuse_if_in_doubt(self.id, self._doubt)
+        with self._open() as handle:
+            check_is_dev(handle)
+            if not handle.states()[0].has_ended:
+                give_back(handle)
+            return handle.wait()[0]
+
     @contextlib.contextmanager
     def _open(self) -> Iterator[RunHandle]:
         with StackClient(self._target, _LISTENER) as client:
@@ -172,6 +202,21 @@ def rerun(
 ) -> list[Run]:
     """Start a run or a sweep again, as `gpuyard rerun --detach` does. A single run gives a list of one."""
     return _submit(stack, lambda client: prepare_rerun(client, name, _overrides(settings), failed, key), only_one=False)
+
+
+def dev(
+    job: _Path | None = None,
+    *,
+    stack: str | None = None,
+    settings: Mapping[str, object] | None = None,
+    idle_s: float = DEFAULT_IDLE_S,
+) -> Run:
+    """Take a worker as `gpuyard dev --detach` does. Returns when it is set up, or its run has ended."""
+    path = None if job is None else Path(job)
+    (taken,) = _submit(stack, lambda client: prepare_dev(client, path, _overrides(settings), idle_s), only_one=True)
+    with taken._open() as handle:
+        await_setup(handle)
+    return taken
 
 
 def find(name: str, *, stack: str | None = None) -> Run:

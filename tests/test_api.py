@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 import threading
 
 import pytest
@@ -72,3 +73,14 @@ def test_bad_input_is_refused_before_anything_starts(here):
         api.submit(settings={"sweep.LR": [0.1, 0.2]})
     with pytest.raises(api.Refused, match="no runs yet"):
         api.find("last")
+
+
+def test_a_worker_is_taken_entered_reached_and_given_back(here):
+    here.job("false", setup="export FROM_SETUP=yes")
+    worker = api.dev()
+    done = worker.exec(["sh", "-c", "cat > made; echo $FROM_SETUP; exit 4"], stdin=b"typed")
+    assert (done.returncode, done.stdout) == (4, b"yes\n")
+    with socket.create_server(("127.0.0.1", 0)) as server, worker.forward(server.getsockname()[1]) as found:
+        assert found.url == f"http://127.0.0.1:{server.getsockname()[1]}/"  # on this host it needs no tunnel
+    assert worker.give_back().state == "succeeded"
+    assert (worker.fetch() / "workdir" / "made").read_text() == "typed"

@@ -46,15 +46,15 @@ class Bench:
 
 
 @contextlib.contextmanager
-def bench(hosts: int = 1) -> Iterator[Bench]:
-    """Its agents are already running."""
+def bench(hosts: int = 1, env: dict[str, str] | None = None, runtime: str = "host") -> Iterator[Bench]:
+    """Its agents are already running. `env` is the hosts' own."""
     project = Project(tempfile.mkdtemp(prefix="gpuyard-speed-"))
     del project.env["PYTHONPATH"]  # the tests' network guard, which slows every import
     lab = Lab(project)
     try:
         for _ in range(hosts):
-            lab.add()
-        lab.declare(runtime="host")
+            lab.add(env=env)
+        lab.declare(runtime=runtime)
         project.job("true", workers=hosts, cpus=len(os.sched_getaffinity(0)))  # so one worker a node
         (ready := Bench(project, lab)).train()
         yield ready

@@ -64,6 +64,16 @@ _CAUSES = [
     ),
     (r"\bMemoryError\b|std::bad_alloc|Cannot allocate memory|OutOfMemoryError", _OUT_OF_MEMORY),
     (
+        r"setuptools.scm was unable to detect version",
+        "The code is sent without its git history, so the project has no version. Set one as "
+        "SETUPTOOLS_SCM_PRETEND_VERSION in `env`.",
+    ),
+    (
+        r"(?s)could not install its packages.*No module named '?([\w.]+)",
+        "A package needs `{0}` to be built, and does not say so. If the image has that, set UV_NO_BUILD_ISOLATION=1 "
+        "in `env`.",
+    ),
+    (
         r"No module named '?([\w.]+)",
         "The Python module `{0}` is missing. Name its package in `packages`, or use an image that has it.",
     ),

@@ -15,7 +15,7 @@ from uv import find_uv_bin
 
 from tests.support.docker import IMAGE
 from tests.support.index import Index, wheel
-from tests.support.project import until
+from tests.support.project import is_alive, until
 from tests.support.sshd import UID
 
 VERSIONS = "python3 -c 'import alpha, beta; print(alpha.VERSION, beta.VERSION)'"
@@ -92,6 +92,24 @@ def test_a_rerun_has_the_first_runs_versions_even_when_they_must_be_installed_ag
     assert lines_of(project, project.json("train"))[-1] == "1.0 2.0"
     again = project.json("rerun", first["id"])
     assert (lines_of(project, again)[-1], again["packages"]) == ("1.0 1.0", first["packages"])
+
+
+def test_an_install_is_ended_by_cancel_and_a_damaged_copy_on_the_share_is_replaced(project, index):
+    hanging = f"import os, time\nopen({str(project.scratch / 'pid')!r}, 'w').write(str(os.getpid()))\ntime.sleep(600)"
+    project.write("backend.py", hanging)
+    project.write("pyproject.toml", PROJECT)
+    job(project, index, "alpha", packages=["alpha"])
+    run = project.submit("--set=packages=pyproject.toml")
+    builder = until(lambda: (project.scratch / "pid").exists() and (project.scratch / "pid").read_text())
+    assert project.json("cancel", run)["state"] == "cancelled"
+    assert not is_alive(builder)
+
+    project.json("train")
+    (pack,) = project.share.glob("images/*/[0-9a-f]*/*")
+    pack.write_bytes(pack.read_bytes()[:-10])
+    shutil.rmtree(next(project.home.rglob("cache/packages")))
+    lines = lines_of(project, project.json("train"))
+    assert ("on the share is damaged" in lines[0], lines[-1]) == (True, "alpha 1.0")
 
 
 def test_a_failed_install_shows_the_resolvers_words_and_no_secret(project, index):

@@ -46,6 +46,7 @@ def test_a_project_of_ones_own_trains_at_once(project):
 
 def test_the_job_file_is_valid(project):
     (project.root / "images").mkdir()
+    project.write("requirements.txt", "")
     assert load_job(project.write("job.yaml", blocks("yaml")[0])).job.workers == 2
 
 

@@ -45,3 +45,15 @@ def test_nvml_that_fails_is_blamed_on_daemon_reload_only_in_a_container_that_had
 )
 def test_faults_of_the_host_are_named(line, words):
     assert words in hint_for(line)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("LookupError: setuptools-scm was unable to detect version for /gpuyard/code.", "PRETEND_VERSION"),
+        ("could not install its packages.\nModuleNotFoundError: No module named 'torch'", "needs `torch` to be built"),
+        ("ModuleNotFoundError: No module named 'torch'", "Name its package in `packages`"),
+    ],
+)
+def test_what_an_install_lacks_is_told_from_what_the_job_lacks(line, words):
+    assert words in hint_for(line)

@@ -21,7 +21,11 @@ from gpuyard.spec.encoding import read_text
 _OPTION = re.compile(r"(?:-([rcef])\s*|--(requirement|constraint|editable|find-links)[=\s]+)(.+)")
 _LETTERS = {"requirement": "r", "constraint": "c", "editable": "e", "find-links": "f"}
 _PATH = re.compile(r"(?:[\w.-]+\s*(?:\[.*?\])?\s*@\s*)?(?:file:)?(\.[^\[;]*|[^\s:@;\[]*(?:/[^\[;]*|\.whl|\.tar\.gz))")
-_PROJECT_FILE = re.compile(r"pyproject\.toml|setup\.(py|cfg)|uv\.toml|requirements[^/]*\.(txt|in)|requirements/[^/]+")
+# What an editable project's install depends on: the files that describe it, and the sources of its extensions.
+_PROJECT_FILE = re.compile(
+    r"pyproject\.toml|setup\.(py|cfg)|uv\.toml|requirements[^/]*\.(txt|in)|requirements/[^/]+"
+    r"|.*\.(c|cc|cpp|cxx|cu|cuh|h|hpp|pyx|pxd|rs|cmake)|(.*/)?(CMakeLists\.txt|meson\.build|Cargo\.(toml|lock))"
+)
 
 
 def read_packages(
@@ -121,7 +125,7 @@ class _Reader:
         return self.result(source, [f"-e ./{folder}"] if is_package else dependencies, folder, is_locked)
 
     def _add(self, path: Path, where: str, is_editable: bool = False) -> None:
-        """An editable project runs from each run's own code, so only the files that describe it count."""
+        """An editable project runs from each run's own code, so its Python files do not count."""
         name = os.path.relpath(path, self._code)
         prefix = "" if name == "." else f"{name}/"
         inside = {one: content for one, content in self._shipped.items() if one == name or one.startswith(prefix)}

@@ -22,7 +22,7 @@ from gpuyard.worker.packages.saved import SavedLayers
 from gpuyard.worker.packages.scripts import Scripts
 from gpuyard.worker.preparation import Preparation
 from gpuyard.worker.share_watch import share_of
-from gpuyard.worker.staging.cache import Cache
+from gpuyard.worker.staging.cache import folder_cache
 
 _LAYOUT = 1  # part of a layer's name, so that a release with another layout builds its own
 
@@ -52,8 +52,7 @@ class _Provider:
         self._scripts = scripts
         self._wanted = wanted
         self._saved = SavedLayers(share_of(assignment), self._packages, preparation.doing)
-        folder = Home(Path(assignment.config.home)).cache / "packages"
-        self._cache = Cache(folder, lambda source: remove_tree(folder / source))
+        self._cache = folder_cache(Home(Path(assignment.config.home)), "packages")
         self._interpreter: Interpreter | None = None
 
     def provide(self, image: Ready) -> Path:

@@ -1,5 +1,6 @@
 """Run the installer's scripts with the job's own Python, where the job will run."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -20,7 +21,7 @@ from gpuyard.worker.runtimes.base import Runtime
 _PACKAGE = "installer"  # here, and in the control folder
 # The current folder is the job's code, whose modules must not stand in for the standard library's.
 _START = "import sys; sys.path[0] = sys.argv[1]; __import__(sys.argv[2], fromlist=['main']).main()"
-_NO_PYTHON = 127
+_NO_PYTHON = 99  # a status that neither a shell nor Docker gives
 
 
 class Scripts:
@@ -67,7 +68,7 @@ class Scripts:
         with process:
             assert process.stdin
             assert process.stdout
-            with process.stdin:
+            with contextlib.suppress(BrokenPipeError), process.stdin:  # then its output says why
                 process.stdin.write(os.fsencode(script))  # on its input, since it holds the secrets
             self._preparation.recorder.pump(process.stdout)
         self._runtime.give_back(self._folders, self._image)

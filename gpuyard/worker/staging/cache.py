@@ -11,17 +11,21 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal
 
+from gpuyard.node.home import Home
 from gpuyard.node.local_files import try_lock
+from gpuyard.share.disk import remove_tree
 
 KEEP_S = 14 * 24 * 3600
 SPARE_SHARE = 0.15  # of the disk
 MAX_SPARE_BYTES = 50 * 1024**3
 
 
-def is_tight(disk: Path, needed_bytes: int = 0) -> bool:
+def is_tight(disk: Path, needed_bytes: int = 0, strictness: float = 1) -> bool:
+    """`strictness` scales the room that should be spare."""
     total, _, free = shutil.disk_usage(disk)
-    return free - needed_bytes < min(MAX_SPARE_BYTES, total * SPARE_SHARE)
+    return free - needed_bytes < min(MAX_SPARE_BYTES, total * SPARE_SHARE) * strictness
 
 
 class Cache:
@@ -54,9 +58,9 @@ class Cache:
     def owns(self, name: str) -> bool:
         return self._entry(name).exists() and self._entry(name).read_text() == name
 
-    def make_room(self, disk: Path, needed_bytes: int = 0) -> None:
+    def make_room(self, disk: Path, needed_bytes: int = 0, strictness: float = 1) -> None:
         for entry in sorted(self.folder.glob("*.entry"), key=lambda path: path.stat().st_mtime):
-            if not is_tight(disk, needed_bytes) and time.time() - entry.stat().st_mtime < KEEP_S:
+            if not is_tight(disk, needed_bytes, strictness) and time.time() - entry.stat().st_mtime < KEEP_S:
                 return
             if (name := entry.read_text()) and (lock := try_lock(entry)) is not None:
                 with contextlib.suppress(OSError), open(lock):
@@ -65,3 +69,8 @@ class Cache:
 
     def _entry(self, name: str) -> Path:
         return self.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:32]}.entry"
+
+
+def folder_cache(home: Home, kind: Literal["inputs", "jobs", "packages"]) -> Cache:
+    """One whose entries are folders in it."""
+    return Cache(home.cache / kind, lambda name: remove_tree(home.cache / kind / name))

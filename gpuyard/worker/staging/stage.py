@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpuyard import wording
 from gpuyard.node.home import Home
-from gpuyard.plan.value import Input, Snapshot
+from gpuyard.plan.value import Input, Plan, Snapshot
 from gpuyard.plan.worker import Folders
 from gpuyard.share import layout, packs
 from gpuyard.share.disk import DiskShare, remove_tree
@@ -20,10 +20,12 @@ from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.folder import Assignment, WorkerFolder, folders_of
 from gpuyard.worker.saving.unsaved import clear_unsaved
 from gpuyard.worker.share_watch import share_of
-from gpuyard.worker.staging.cache import Cache
+from gpuyard.worker.staging.cache import Cache, folder_cache
 from gpuyard.worker.staging.share_space import clear_old_packs
 
 Doing = Callable[[str], None]  # says what the worker is busy with, and shows that it makes progress
+
+_JOB_CACHE_STRICTNESS = 0.2  # or a laptop that is always tight would download its models in every run
 
 
 def stage(folder: WorkerFolder, assignment: Assignment, doing: Doing) -> Folders:
@@ -33,11 +35,11 @@ def stage(folder: WorkerFolder, assignment: Assignment, doing: Doing) -> Folders
         with contextlib.suppress(OSError):  # the run may well fit without
             clear_old_packs(share, now_by=paths.plan)
     home = Home(Path(assignment.config.home))
-    cache_folder = home.cache / "inputs"
-    cache = Cache(cache_folder, lambda name: remove_tree(cache_folder / name))
-    _keep_job_cache(assignment)
+    if not plan.packages:  # else that is done once its own are safe
+        folder_cache(home, "packages").make_room(home.root, plan.code.size_bytes)
+    job_cache, cache = _job_cache(home, plan), folder_cache(home, "inputs")
     inputs = {name: _input(name, item, assignment, cache, doing) for name, item in plan.inputs.items()}
-    cache.make_room(cache_folder, plan.code.size_bytes)
+    cache.make_room(cache.folder, plan.code.size_bytes)
     clear_unsaved(home, plan.code.size_bytes)
     unpack(share, plan.code, folder.code, "the code", doing)
     checkpoints = share.make_folder(paths.checkpoints)
@@ -45,22 +47,18 @@ def stage(folder: WorkerFolder, assignment: Assignment, doing: Doing) -> Folders
         _copy_checkpoints(share.root / layout.RunPaths(plan.resumes).checkpoints, checkpoints, doing)
         share.write({paths.resumed: b""})
     share.make_folder(paths.output(assignment.attempt))
-    return replace(folders_of(folder, assignment), inputs=inputs, cache=str(job_cache(assignment)))
+    return replace(folders_of(folder, assignment), inputs=inputs, cache=str(job_cache))
 
 
-def _keep_job_cache(assignment: Assignment) -> None:
-    """GPUYARD_CACHE is cleared as a whole, since only the job knows which of its files belong together."""
-    folder, plan = job_cache(assignment), assignment.plan
-    cache = Cache(folder.parent, lambda name: remove_tree(folder.parent / name))
-    cache.make_room(cache.folder, plan.code.size_bytes)
-    with cache.using(folder.name):
-        folder.mkdir(exist_ok=True)
-        cache.own(folder.name)
-
-
-def job_cache(assignment: Assignment) -> Path:
-    """Root has its own, since other jobs could not write in the folders that it makes."""
-    return Home(Path(assignment.config.home)).cache / "jobs" / ("root" if assignment.plan.root else "user")
+def _job_cache(home: Home, plan: Plan) -> Path:
+    """GPUYARD_CACHE. It is cleared as a whole, since only the job knows which of its files belong together."""
+    cache = folder_cache(home, "jobs")
+    cache.make_room(cache.folder, plan.code.size_bytes, _JOB_CACHE_STRICTNESS)
+    name = "root" if plan.root else "user"  # other jobs could not write in the folders that root makes
+    with cache.using(name):
+        (cache.folder / name).mkdir(exist_ok=True)
+        cache.own(name)
+    return cache.folder / name
 
 
 def unpack(share: DiskShare, snapshot: Snapshot, into: Path, what: str, doing: Doing, read_only: bool = False) -> None:

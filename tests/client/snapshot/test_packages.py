@@ -12,7 +12,7 @@ def packages(idle):
 def test_only_the_files_that_decide_the_install_change_its_digest(idle, packages):
     write = idle.project.write
     write("needs/train.txt", "-r base.txt  # shared\n-c pins.txt\n-e .[gpu]\n./libs/fast\n-f wheels\n")
-    deciding = ["needs/base.txt", "needs/pins.txt", "setup.py", "libs/fast/kernel.cu", "needs/wheels/a.whl"]
+    deciding = ["needs/base.txt", "needs/pins.txt", "setup.py", "ops/add.cu", "libs/fast/a.py", "needs/wheels/a.whl"]
     for name in [*deciding, "train.py"]:
         write(name, "one")
     digests = [packages("needs/train.txt")["digest"]]
