@@ -70,6 +70,13 @@ def pull_to_share(share_root: Path, plan: Plan, secrets: Mapping[str, str], doin
         share.remove([f"{layout.saved_images(plan.pulled_as)}/{old.name}" for old in _others(folder, digest)])
 
 
+def pulled(share_root: Path, plan: Plan) -> Ready:
+    """What rank 0 will find, after `pull_to_share`."""
+    assert plan.image
+    digest = (plan.pins and plan.pins.image) or _latest(DiskShare(share_root), plan)
+    return Ready(digest, Reference.parse(plan.image).at(digest))
+
+
 def provide(preparation: Preparation, first_ranks: Callable[[], Ready]) -> Ready:
     """The same image for every worker and attempt: the one that rank 0 found first."""
     assignment, plan = preparation.assignment, preparation.assignment.plan

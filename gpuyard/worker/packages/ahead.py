@@ -17,6 +17,7 @@ from gpuyard.share.disk import DiskShare, remove_tree
 from gpuyard.share.mounted import MountedShare
 from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.folder import Assignment, WorkerFolder, WorkerKey, folders_of
+from gpuyard.worker.images import apptainer
 from gpuyard.worker.images.choice import provide_image
 from gpuyard.worker.job import write_container_script
 from gpuyard.worker.packages.provide import save_packages
@@ -41,18 +42,18 @@ def build_ahead(root: Path, plan: Plan, secrets: Mapping[str, str], doing: Calla
             path.mkdir(parents=True)
         # The run has no folder on the share yet.
         folders = replace(folders_of(folder, assignment), output=str(folder.root), checkpoints=str(folder.root))
-        image = Ready()
-        if plan.image:
-            write_container_script(folder)
-            image = provide_image(preparation, plan.image, Ready)
         folders = replace(folders, cache=str(job_cache(assignment)))
+        image = apptainer.pulled(root, plan) if plan.image else Ready()
         scripts = Scripts(preparation, runtime_for(assignment), folders, image.image, threading.Lock())
 
-        def unpack_code() -> None:
+        def unpack_all() -> None:
             unpack(DiskShare(root), plan.code, folder.code, "the code", doing)
+            if plan.image:
+                write_container_script(folder)
+                provide_image(preparation, plan.image, Ready)
 
         share = MountedShare(root, layout.AGENTS)
-        save_packages(preparation, scripts, image, earlier.packages if earlier else {}, share, unpack_code)
+        save_packages(preparation, scripts, image, earlier.packages if earlier else {}, share, unpack_all)
     except SetupFailure as failure:
         raise HostError(f"it {failure}", evidence=recorder.tail()[-15:]) from None
     finally:

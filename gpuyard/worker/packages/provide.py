@@ -48,12 +48,12 @@ def save_packages(
     image: Ready,
     wanted: dict[str, str],
     share: DiskShare,
-    unpack_code: Callable[[], None],
+    before_building: Callable[[], None],
 ) -> None:
     """Only see that the share has them."""
     provider = _Provider(preparation, scripts, wanted, share)
     if not provider.is_saved(image):
-        unpack_code()
+        before_building()
         provider.provide(image)
 
 
