@@ -38,6 +38,8 @@ esac
 export RANK="${RANK:-$OMPI_COMM_WORLD_RANK}" WORLD_SIZE="${WORLD_SIZE:-$OMPI_COMM_WORLD_SIZE}"
 export LOCAL_RANK="${LOCAL_RANK:-$OMPI_COMM_WORLD_LOCAL_RANK}"
 export LOCAL_WORLD_SIZE="${LOCAL_WORLD_SIZE:-$OMPI_COMM_WORLD_LOCAL_SIZE}"
+# To a terminal, which Open MPI gives each rank, Python writes whole lines. Unbuffered, the ranks' words would mix.
+if [ -t 1 ]; then unset PYTHONUNBUFFERED; fi
 # A program that was built for MPICH or Intel MPI fails on this. Without it, each rank would be a world of its own.
 export PMI_PORT=this-program-was-not-built-for-Open-MPI
 
