@@ -9,7 +9,7 @@ from gpuyard.spec.pool import BaseStack
 from gpuyard.spec.schema import ONE_OR_MANY, Label, Model, Text, choice, matching
 from gpuyard.spec.ssh import Host, PythonName, SshAccess
 
-# The options of sbatch that gpuyard sets itself, each with what to use in its place.
+# The options of sbatch that would undo gpuyard's own, each with what to use in its place.
 _TAKEN = {
     "-p --partition": "Use the pool's `partition`.",
     "-n --ntasks -N --nodes": "Use the job's `workers`. For one worker a node, pass `--ntasks-per-node=1`.",
@@ -19,6 +19,8 @@ _TAKEN = {
     "-J --job-name": "Use the job's `name`.",
     "-D --chdir": "A worker runs in its own copy of the code.",
     "--export --export-file": "Use the job's `env`, or the pool's `prelude`.",
+    "--signal": "Your command gets TERM shortly before the time limit, and is then started again.",
+    "--container --container-image": "Pyxis is not supported. Use `runtime: apptainer` and the job's `image`.",
     "-M --clusters": "Name a login node of that cluster.",
     "--wrap -W --wait --parsable --test-only -Q --quiet -h --help -V --version --usage": "Leave it out.",
 }
@@ -45,7 +47,7 @@ def _sbatch_options(typed: list[str]) -> list[str]:
         if re.search(r"\s--?[a-zA-Z]", value):
             raise ValueError(f"`{item}` holds several options. Give each as an item of the list.")
         if advice := next((advice for names, advice in _TAKEN.items() if name in names.split()), None):
-            raise ValueError(f"gpuyard sets `{name}` itself. {advice}")
+            raise ValueError(f"`{name}` cannot be passed on. {advice}")
         if name == "--gres" and re.search(r"(^|,)(gres[:/])?gpu\b", value):
             raise ValueError("gpuyard asks for the GPUs itself. Use the job's `gpus`, and the pool's `gpu_type`.")
         options.append(f"{name}={value}" if value and name.startswith("--") else f"{name}{value}")

@@ -214,10 +214,11 @@ class Site:
         self.env = {"PATH": f"{self.bin}:{PATH}", "HOME": str(cluster.folder / "home" / user), **cluster.env}
         self.login = lab.add(user=user, wrap=cluster.wrap, env=self.env)
 
-    def declare(self, **pool):
+    def declare(self, ssh=None, **pool):
         """With `login=None` it has none, as on the cluster itself."""
         pool = {"login": self.login.host, "share": str(self.share), "scratch": str(self.scratch), **pool}
-        self.project.stack("hpc", provider="slurm", pools={"default": {k: v for k, v in pool.items() if v is not None}})
+        pools = {"default": {name: value for name, value in pool.items() if value is not None}}
+        self.project.stack("hpc", provider="slurm", pools=pools, **({"ssh": ssh} if ssh else {}))
         self.project.env["GPUYARD_STACK"] = "hpc"
         self.project.share = self.share
 

@@ -29,7 +29,7 @@ _UNANSWERED = re.compile(
 # A job gets only these of the submitter's variables. Its login shell and the prelude make the rest anew.
 _PASSED_ON = re.compile(
     r"HOME|USER|LOGNAME|SHELL|PATH|LD_LIBRARY_PATH|LANG|LC_\w+|TZ|KRB5CCNAME|(?i:(https?|no)_proxy)"
-    r"|SLURM_(CONF|CONF_SERVER|JWT)|SBATCH_(?!WAIT$|ARRAY_INX|CLUSTERS|GPUS|GRES$)\w+"
+    r"|SLURM_(CONF|CONF_SERVER|JWT)|SBATCH_(?!WAIT$|SIGNAL|ARRAY_INX|CLUSTERS|GPUS|GRES$)\w+"
 )
 
 

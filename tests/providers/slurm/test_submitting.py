@@ -152,7 +152,7 @@ def test_a_run_whose_client_never_reached_slurm_is_submitted_by_the_next(project
 
 
 def test_while_slurm_does_not_answer_no_run_is_taken_for_lost(project, site):
-    site.declare(options=HELD)
+    site.declare(options=HELD, ssh={"client": "openssh"})
     project.job("true")
     run = project.submit()
     site.stand_before("squeue", "echo 'slurm_load_jobs error: Unable to contact slurm controller' >&2; exit 1")
