@@ -70,7 +70,7 @@ class Translation:
         first, own = self._interfaces
         if first and own:
             line = re.sub(rf'(_if_include "?){re.escape(first)}(?=["\s]|$)', lambda found: found[1] + own, line)
-        line = _DAEMON.sub(r"\1_mpi_shielded \2", self._moved(line), count=1)
+        line = _DAEMON.sub(r"\1_mpi_daemon \2", self._moved(line), count=1)
         return "\n".join(["{", 'rm "$0"', f'. "${_FOLDER}/common.sh"', *lines, line, "}", ""])
 
     def _moved(self, text: str) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import shutil
 import socket
@@ -50,6 +51,8 @@ SAVER = """
     rank = MPI.COMM_WORLD.rank
     if str(rank) in sys.argv:
         signal.signal(signal.SIGTERM, save)
+    beside = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED).size
+    assert beside == int(os.environ["LOCAL_WORLD_SIZE"])
     MPI.COMM_WORLD.barrier()
     print("training on", rank)
     time.sleep(600)
@@ -71,7 +74,8 @@ def test_each_gpu_gets_a_rank_with_its_own_workers_variables_and_folder(project,
     for number in range(2):
         gpus = FakeGpus(project.scratch / f"gpus-{number}", 2)
         gpus.set(linked=[(0, 1)])
-        lab.add(env={"PATH": f"{gpus.folder}:{mpi.path_with_open_mpi(version)}"})
+        named = ["unshare", "--uts", "sh", "-c", f'hostname host{number} && exec "$@"', "sh"] if version == 5 else []
+        lab.add(env={"PATH": f"{gpus.folder}:{mpi.path_with_open_mpi(version)}"}, wrap=named)
     lab.declare(runtime="host")
     project.write("probe.py", PROBE)
     setup = 'mkdir below; echo "$GPUYARD_RANK" >below/own; export OF_SETUP=$GPUYARD_RANK COPIED=from-$GPUYARD_RANK'
@@ -189,8 +193,9 @@ def test_containers_without_python_sum_across_two_hosts(project, lab, dockerd):
     (project.scratch / "scratch").mkdir()
     shutil.chown(project.scratch / "scratch", UID, UID)
     dockerd.run("import", "--change=ENV PATH=/bin", "-", "mpi:4", input=mpi.image_files(project.scratch), text=False)
+    whole_node = len(os.sched_getaffinity(0))
     for user in (UID, 0):
-        project.job("mpirun -np 4 sum", engine="mpi", workers=2, image="mpi:4", root=not user)
+        project.job("mpirun -np 4 sum", engine="mpi", workers=2, image="mpi:4", root=not user, cpus=whole_node)
         run = project.json("train")
         nodes = run["history"][0]["nodes"]
         assert len(set(nodes)) == 2

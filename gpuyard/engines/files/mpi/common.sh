@@ -38,6 +38,20 @@ _mpi_shielded() {
   if env --block-signal=TERM true 2>/dev/null; then exec env --block-signal=TERM "$@"; else exec "$@"; fi
 }
 
+# Open MPI 5 takes daemons that have one host name for one, and their ranks then hang. So each gets a name of its own.
+_mpi_daemon() {
+  case $1/$GPUYARD_LOCAL_RANK in */0 | *orted/*) _mpi_shielded "$@" ;; esac
+  _mpi_name=gpuyard-worker-$GPUYARD_RANK
+  for _mpi_options in --uts '--uts --user --map-current-user --keep-caps'; do
+    # shellcheck disable=SC2016,SC2086 # they are several words
+    if unshare $_mpi_options hostname "$_mpi_name" 2>/dev/null; then
+      exec unshare $_mpi_options /bin/sh -c '. "$_gpuyard_mpi/common.sh"; hostname "$0" && _mpi_shielded "$@"' "$_mpi_name" "$@"
+    fi
+  done
+  _mpi_fail "Open MPI 5 cannot tell the workers on $GPUYARD_NODE apart, since \`unshare\` may not give them host names." \
+    "Ask for one worker a node, with more \`gpus\`, or use Open MPI 4."
+}
+
 # So that a program's name means the real one.
 _mpi_leave_path() {
   _mpi_rest=":$PATH:"

@@ -50,8 +50,10 @@ trap : USR1 USR2 # mpirun passes these on to the whole process group
 if _mpi_is_stopping; then
   _mpi_status=143
 else
-  { (exec "$@" 2>&3 3>&-); } 3>&2 2>/dev/null # or this shell would say "Terminated"
-  _mpi_status=$?
+  {
+    (exec "$@" 2>&3 3>&-)
+    _mpi_status=$?
+  } 3>&2 2>/dev/null # or this shell would say "Terminated"
 fi
 rm -f "$_mpi_mail/rank-$$"
 
