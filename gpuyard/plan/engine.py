@@ -55,5 +55,5 @@ class Engine:
     def meet(
         self, rank: int, peers: Sequence[Peer], launcher: Path, warn: Callable[[str], None]
     ) -> Callable[[], None] | None:
-        """Connects a supervisor to its peers', before it is ready. What it returns then serves the launcher's folder."""
+        """Connects a supervisor to its peers', before it is ready. What it returns serves the launcher's folder."""
         return None

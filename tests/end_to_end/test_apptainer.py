@@ -108,7 +108,10 @@ def test_the_payload_trains_on_two_nodes_and_a_job_has_packages_a_shell_and_time
         index.add("beta", "2.0")
         project.job(
             "alpha; python3 -c 'import beta; print(beta.VERSION)'; python3 train.py; echo the next line",
-            **{"image": image, "registry": SIGN_IN, "grace": "1m", "packages": ["alpha"]},
+            image=image,
+            registry=SIGN_IN,
+            grace="1m",
+            packages=["alpha"],
             inputs={"pip": f"node:{os.path.dirname(pip.__file__)}"},
             setup='python3 "$GPUYARD_INPUT_PIP" install --quiet --disable-pip-version-check beta',
             env={"PIP_INDEX_URL": index.url, "VALUE": VALUE},

@@ -33,8 +33,8 @@ PROBING = """
 export OF_COMMAND="it's \\$1"
 unset DROPPED
 cd below
-mpirun -bind-to none -map-by slot -x PATH -x COPIED -x CUDA_VISIBLE_DEVICES -x GIVEN=7 -mca btl_tcp_if_exclude docker0 \\
-  python3 ../probe.py "$PWD/own" 'two  words' '$HOME' -np
+mpirun -bind-to none -map-by slot -x PATH -x COPIED -x CUDA_VISIBLE_DEVICES -x GIVEN=7 \\
+  -mca btl_tcp_if_exclude docker0 python3 ../probe.py "$PWD/own" 'two  words' '$HOME' -np
 mpiexec -n 3 sh -c 'echo "second: $OMPI_COMM_WORLD_RANK on $GPUYARD_RANK"'
 """
 

@@ -115,7 +115,7 @@ def _login(plan: Plan, secrets: Mapping[str, str]) -> tuple[str, str] | None:
 def _pull(share: DiskShare, plan: Plan, digest: str, secrets: Mapping[str, str], doing: Doing) -> str:
     """Returns the digest. Where only Apptainer reaches the registry, as through a mirror, that is the file's sum."""
     assert plan.image
-    image, variables = Reference.parse(plan.image), {}
+    image, variables = Reference.parse(plan.image), dict[str, str]()
     if login := _login(plan, secrets):
         for prefix in ("APPTAINER", "SINGULARITY"):
             variables |= {f"{prefix}_DOCKER_USERNAME": login[0], f"{prefix}_DOCKER_PASSWORD": login[1]}

@@ -5,6 +5,7 @@
 _mpi_leave_path
 
 # Arguments: a path on worker 0, and the same on this worker. It changes `_mpi_word`.
+# shellcheck disable=SC2317 # places.sh calls it
 _mpi_move() {
   _mpi_moved=''
   while case $_mpi_word in *"$1"*) true ;; *) false ;; esac do
@@ -46,7 +47,8 @@ export PMI_PORT=this-program-was-not-built-for-Open-MPI
 _mpi_was_told=''
 trap '_mpi_was_told=1' TERM
 trap : USR1 USR2 # mpirun passes these on to the whole process group
-: >"$_mpi_mail/rank-$$" >"$_mpi_mail/used"
+: >"$_mpi_mail/rank-$$"
+: >"$_mpi_mail/used"
 if _mpi_is_stopping; then
   _mpi_status=143
 else
