@@ -52,7 +52,7 @@ def job_fields(job: JsonValue, name: str, launch: Launch, credentials: Credentia
     expanding = {key: word(value) for key, value in env.items() if mentioned(rooted(value))}
     folders = read_folders(job, to.shares, to.places)
     variables = _FOLDERS | _PLACE | launch.variables | folders.variables | expanding
-    paths = {*_FOLDERS, *folders.variables}
+    paths = {*_FOLDERS, *folders.variables, "AZ_BATCHAI_MPI_HOST_FILE"}
     preparation = relocated(job.child("jobPreparation").text("commandLine").strip(), paths)
     setup, command = _setup(variables, folders, preparation), relocated(launch.command, paths)
     for unset in sorted(mentioned(f"{setup}\n{command}") - {*variables, *env, *secrets}):
