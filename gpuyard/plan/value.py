@@ -51,7 +51,7 @@ class Packages:
     lines: list[str] = field(default_factory=list)  # of a requirements file that pip could install it from
     names: list[str] = field(default_factory=list)  # the packages that it asks for by name
     project: str = ""  # the folder of a pyproject.toml, from which uv reads more than `lines` can say
-    is_locked: bool = False  # that folder has a uv.lock
+    lock: str = ""  # its uv.lock, which for a member of a workspace lies above
     has_hashes: bool = False
     needs_pip: bool = False  # uv refuses one of its lines
     variables: list[str] = field(default_factory=list)  # those that its lines mention
@@ -77,6 +77,7 @@ class Invocation:
     settings: list[str] = field(default_factory=list)  # as for `--set`, with absolute paths
     arguments: list[str] = field(default_factory=list)
     command: str | list[str] | None = None  # that of `run`, which has no job file
+    job_file: str | None = None  # if one was named, as seen from the current folder
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,11 @@ _CAUSES = [
     ),
     (r"\bMemoryError\b|std::bad_alloc|Cannot allocate memory|OutOfMemoryError", _OUT_OF_MEMORY),
     (
+        r"(?m)^(?=.*(?:Permission denied|Read-only file system)).*/(?:gpuyard|cache)/packages/",
+        "Installed packages are shared between runs, so they cannot be changed. For a copy of the worker's own, run "
+        "`pip install --force-reinstall --no-deps NAME` in `setup`.",
+    ),
+    (
         r"setuptools.scm was unable to detect version",
         "The code is sent without its git history, so the project has no version. Set one as "
         "SETUPTOOLS_SCM_PRETEND_VERSION in `env`.",

@@ -8,6 +8,7 @@ from gpuyard.spec.problems import FieldPath
 RENAMED = {
     "commands": "command",
     "compute": "pool",
+    "dependencies": "packages",
     "display_name": "name",
     "entrypoint": "command",
     "environment_variables": "env",
@@ -19,6 +20,7 @@ RENAMED = {
     "nodes": "workers",
     "num_nodes": "workers",
     "registry_auth": "registry",
+    "requirements": "packages",
     "retry": "retries",
     "run": "command",
     "search_space": "sweep",

@@ -33,3 +33,10 @@ def test_a_rerun_has_the_first_runs_image_after_its_tag_has_moved(project, docke
     dockerd.run("image", "rm", first["image_id"])
     assert "add `--set image=moving:1`" in project.json("rerun", first["id"], status=1)["message"]
     assert project.log(project.json("rerun", first["id"], "--set=image=moving:1")["id"]) == "second\n"
+
+
+def test_the_file_that_takes_gpuyards_own_messages_is_no_part_of_the_code(project):
+    project.job("test ! -e messages", env={"WARNED_OF": "$HOME"})
+    with (project.root / "messages").open("w") as messages:
+        project.run("train", stderr=messages)
+    assert "is not expanded" in (project.root / "messages").read_text()

@@ -13,6 +13,7 @@ import pip
 import pytest
 from uv import find_uv_bin
 
+from gpuyard.share.disk import remove_tree
 from tests.support.docker import IMAGE
 from tests.support.index import Index, wheel
 from tests.support.project import is_alive, until
@@ -71,6 +72,7 @@ def test_packages_are_installed_once_for_all_workers_runs_and_nodes(project, ind
     assert sum("[gpuyard] Installing packages with uv" in lines_of(project, one) for one in trials) == 1
     assert [one["packages"] for one in trials] == [{"alpha": "1.0", "beta": "1.0"}] * 2
     assert sorted(os.listdir(sysconfig.get_path("purelib"))) == own
+    assert {path.stat().st_mode & 0o222 for path in project.home.glob("**/cache/packages/*/*/**/*")} == {0}
 
     index.requests.clear()
     project.local(nodes=3, gpus=1)
@@ -87,7 +89,7 @@ def test_a_rerun_has_the_first_runs_versions_even_when_they_must_be_installed_ag
     job(project, index, VERSIONS, packages=["alpha"])
     first = project.json("train")
     for folder in [*project.share.glob("images/*"), *project.home.rglob("cache/packages")]:
-        shutil.rmtree(folder)
+        remove_tree(folder)
     index.add("beta", "2.0")
     assert lines_of(project, project.json("train"))[-1] == "1.0 2.0"
     again = project.json("rerun", first["id"])
@@ -107,7 +109,7 @@ def test_an_install_is_ended_by_cancel_and_a_damaged_copy_on_the_share_is_replac
     project.json("train")
     (pack,) = project.share.glob("images/*/[0-9a-f]*/*")
     pack.write_bytes(pack.read_bytes()[:-10])
-    shutil.rmtree(next(project.home.rglob("cache/packages")))
+    remove_tree(next(project.home.rglob("cache/packages")))
     lines = lines_of(project, project.json("train"))
     assert ("on the share is damaged" in lines[0], lines[-1]) == (True, "alpha 1.0")
 
@@ -121,7 +123,8 @@ def test_a_failed_install_shows_the_resolvers_words_and_no_secret(project, index
     assert "could not install its packages from requirements.txt" in state["message"]
     assert "only beta==1.0 is available" in " ".join(" ".join(state["evidence"]).split())
 
-    project.write("requirements.txt", f"--index-url http://ada:${{TOKEN}}@{index.address}/simple\nalpha\n")
+    signed = f"beta @ http://ada:${{TOKEN}}@{index.address}/files/beta-1.0-py3-none-any.whl?sig=${{TOKEN}}"
+    project.write("requirements.txt", f"--index-url http://ada:${{TOKEN}}@{index.address}/simple\nalpha\n{signed}\n")
     project.json("train", env={"TOKEN": "t0ps3cret"})
     until(lambda: not list(project.share.glob("secrets/*")))
     assert not [path for path in project.share.rglob("*") if path.is_file() and b"t0ps3cret" in path.read_bytes()]
@@ -198,5 +201,7 @@ def test_a_containers_caches_last_and_stay_the_nodes_users(project, ordinary_use
     project.json("train")
     folders = "/gpuyard/cache/pip /gpuyard/cache/uv /gpuyard/cache/huggingface /mine /gpuyard/cache/triton"
     assert lines_of(project, project.json("train")) == ["alpha 1.0", "run", "run", folders]
+    own = project.json("train", "--set=env.XDG_CACHE_HOME=/data", '--set=command=echo "[$HF_HOME]"')
+    assert lines_of(project, own) == ["[]"]
     (cache,) = (project.scratch / "scratch").glob("**/cache/jobs")
     assert {path.lstat().st_uid for path in cache.parent.rglob("*")} == {UID}

@@ -61,7 +61,7 @@ class Index:
     def _answer(self, path, authorization):
         if self.login and authorization != f"Basic {base64.b64encode(self.login.encode()).decode()}":
             return 401, b""
-        name = path.rstrip("/").rpartition("/")[2]
+        name = path.partition("?")[0].rstrip("/").rpartition("/")[2]
         if name in self.wheels:
             return 200, self.wheels[name]
         sums = {one: hashlib.sha256(self.wheels[one]).hexdigest() for one in self.wheels if one.startswith(f"{name}-")}

@@ -3,6 +3,7 @@
 Resolving is the installer's work, on the node. This only follows the files that name other files.
 """
 
+import glob
 import hashlib
 import json
 import os
@@ -21,9 +22,12 @@ from gpuyard.spec.encoding import read_text
 _OPTION = re.compile(r"(?:-([rcef])\s*|--(requirement|constraint|editable|find-links)[=\s]+)(.+)")
 _LETTERS = {"requirement": "r", "constraint": "c", "editable": "e", "find-links": "f"}
 _PATH = re.compile(r"(?:[\w.-]+\s*(?:\[.*?\])?\s*@\s*)?(?:file:)?(\.[^\[;]*|[^\s:@;\[]*(?:/[^\[;]*|\.whl|\.tar\.gz))")
+# An editable repository, or a requirement with an option after it.
+_ONLY_PIP = re.compile(r"(-e|--editable)[=\s]*(git|hg|svn|bzr)\+|[^-].*\s-(?!-hash)[-\w]")
 # What an editable project's install depends on: the files that describe it, and the sources of its extensions.
-_PROJECT_FILE = re.compile(
-    r"pyproject\.toml|setup\.(py|cfg)|uv\.toml|requirements[^/]*\.(txt|in)|requirements/[^/]+"
+_DESCRIPTIONS = ("pyproject.toml", "setup.py", "setup.cfg", "uv.toml")
+_BUILT = re.compile(
+    r".*requirements.*\.(txt|in)"
     r"|.*\.(c|cc|cpp|cxx|cu|cuh|h|hpp|pyx|pxd|rs|cmake)|(.*/)?(CMakeLists\.txt|meson\.build|Cargo\.(toml|lock))"
 )
 
@@ -51,7 +55,7 @@ class _Reader:
         self._sums: dict[str, str] = {}
         self._read: set[Path] = set()
 
-    def result(self, source: str, lines: list[str], project: str = "", is_locked: bool = False) -> Packages:
+    def result(self, source: str, lines: list[str], project: str = "", lock: str = "") -> Packages:
         deciding = json.dumps([lines, project, self._lines, self._sums], sort_keys=True)
         return Packages(
             hashlib.sha256(deciding.encode()).hexdigest()[:32],
@@ -59,9 +63,9 @@ class _Reader:
             lines,
             sorted({name[0] for line in self._lines if (name := re.match(r"[A-Za-z0-9][\w.-]*", line))}),
             project,
-            is_locked,
+            lock,
             has_hashes=any("--hash" in line for line in self._lines),
-            needs_pip=any(re.match(r"(-e|--editable)[=\s]*(git|hg|svn|bzr)\+", line) for line in self._lines),
+            needs_pip=any(map(_ONLY_PIP.match, self._lines)),
             variables=sorted(set(re.findall(r"\$\{(\w+)\}", "\n".join(self._lines)))),
         )
 
@@ -100,7 +104,7 @@ class _Reader:
         source, folder = os.path.relpath(path, self._code), os.path.relpath(path.parent, self._code)
         if source not in self._shipped:
             raise self._not_shipped(source, "packages")
-        settings, lock = _toml(path), path.with_name("uv.lock")
+        settings, lock = _toml(path), _lock_of(path)
         project, uv = settings.get("project", {}), settings.get("tool", {}).get("uv", {})
         is_package = uv.get("package", "build-system" in settings) or "dependencies" in project.get("dynamic", ())
         if path.name != "pyproject.toml" or not (project or is_package or lock.exists()):
@@ -114,15 +118,15 @@ class _Reader:
         self._add(path.parent, source, is_editable=True)
         locked = _toml(lock) if is_locked else {}
         self._sums["uv.lock"] = json.dumps(locked, sort_keys=True, default=str)
-        origins = [package.get("source", {}) for package in locked.get("package", ())]
-        for origin in [*origins, *(one for one in uv.get("sources", {}).values() if isinstance(one, dict))]:
+        origins = [(lock.parent, package.get("source", {})) for package in locked.get("package", ())]
+        origins += [(path.parent, one) for one in uv.get("sources", {}).values() if isinstance(one, dict)]
+        for start, origin in origins:
             place = next((origin[key] for key in ("path", "directory", "virtual", "editable") if key in origin), "/")
             if isinstance(place, str) and not os.path.isabs(place):
-                self._add(
-                    path.parent / place, source, is_editable=bool(origin.get("editable") or origin.get("virtual"))
-                )
+                self._add(start / place, source, is_editable=bool(origin.get("editable") or origin.get("virtual")))
         dependencies = self.read_lines(project.get("dependencies", []), path.parent, source)
-        return self.result(source, [f"-e ./{folder}"] if is_package else dependencies, folder, is_locked)
+        lines = [f"-e ./{folder}"] if is_package else dependencies
+        return self.result(source, lines, folder, os.path.relpath(lock, self._code) if is_locked else "")
 
     def _add(self, path: Path, where: str, is_editable: bool = False) -> None:
         """An editable project runs from each run's own code, so its Python files do not count."""
@@ -131,9 +135,15 @@ class _Reader:
         inside = {one: content for one, content in self._shipped.items() if one == name or one.startswith(prefix)}
         if not inside:
             raise self._not_shipped(name, where)
+        descriptions = [f"{prefix}{file}" for file in _DESCRIPTIONS if f"{prefix}{file}" in inside]
+        text = b"".join((self._code / one).read_bytes() for one in descriptions)
+        named = set(map(os.fsdecode, re.findall(rb"[\w.-]+\.(?:txt|in|pip)\b", text)))  # as lists of dependencies are
         for one, content in inside.items():
-            if not is_editable or _PROJECT_FILE.fullmatch(one.removeprefix(prefix)):
+            within = one.removeprefix(prefix)
+            if not is_editable or one in descriptions or os.path.basename(one) in named or _BUILT.fullmatch(within):
                 self._sums[one] = content
+            elif re.fullmatch(r"(src/)?[^/]+/__init__\.py", within):  # the install notes which packages there are
+                self._sums.setdefault(one, "")
 
     def _not_shipped(self, name: str, where: str) -> Refused:
         needs = f"`{where}` needs {name}"
@@ -145,6 +155,20 @@ class _Reader:
             f"{needs}, which is not sent with the code: an ignore file leaves it out, or it is an input.",
             next_step=f"Add the line `!/{name}` to .gpuyardignore.",
         )
+
+
+def _lock_of(project: Path) -> Path:
+    """Where its uv.lock would be: beside it, or with the workspace that it is a member of."""
+    for top in project.parent.parents:
+        if (top / "uv.lock").exists() and (top / "pyproject.toml").exists():
+            workspace = _toml(top / "pyproject.toml").get("tool", {}).get("uv", {}).get("workspace", {})
+            if project.parent in _matching(top, workspace.get("members")) - _matching(top, workspace.get("exclude")):
+                return top / "uv.lock"
+    return project.with_name("uv.lock")
+
+
+def _matching(top: Path, patterns: list[str] | None) -> set[Path]:
+    return {top / path for pattern in patterns or () for path in glob.glob(pattern, root_dir=top, recursive=True)}
 
 
 def _toml(path: Path) -> dict[str, Any]:

@@ -44,13 +44,16 @@ def prepare(
 ) -> Prepared:
     """With a `command` there is no job file, and the code is the current folder."""
     resumed = resumable(client, resume) if resume else None
-    invocation = Invocation([with_absolute_paths(setting) for setting in settings], list(arguments), command)
-    has_file = path is not None or job_file(Path()).exists()
+    typed = [with_absolute_paths(setting) for setting in settings]
+    if command is not None and any(field_of(setting) == ("command",) for setting in settings):
+        raise Refused("The command is given twice: after `--`, and by `--set`.")
+    invocation = Invocation(typed, list(arguments), command, os.path.relpath(path) if path else None)
     if resumed:
-        invocation = carry_over(resumed.plans[0], invocation, has_file)
+        invocation = carry_over(resumed.plans[0], invocation)
+        path = path or (Path(invocation.job_file) if invocation.job_file else None)
     if invocation.command is not None:
         file = job_here({"command": invocation.command, "strict": "true"}, invocation.settings)
-    elif has_file:
+    elif path or job_file(Path()).exists():
         file = load_job(job_file(path or Path()), invocation.settings)
     elif any(field_of(setting) == ("command",) for setting in invocation.settings):
         file = job_here({}, invocation.settings)
@@ -90,6 +93,7 @@ def prepare_job(
     packer, code = Packer(client.listener), Path(job.code)
     local = {name: place for name, place in job.inputs.items() if os.path.isabs(place)}
     leave_out = {*local.values(), str(data_folder().resolve())}
+    leave_out |= {os.path.realpath(f"/dev/fd/{stream}") for stream in (1, 2)}  # as with `nohup`: they keep growing
     snapshot = packer.code(code, leave_out)
     packages = None
     if job.packages:

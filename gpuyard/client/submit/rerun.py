@@ -1,5 +1,6 @@
 """`rerun`: new plans from stored ones, with the same code, image and packages' versions."""
 
+import contextlib
 import os
 import time
 from collections.abc import Sequence
@@ -119,9 +120,15 @@ def _invocation(selection: Selection, settings: Sequence[str]) -> Invocation | N
 
 
 def _new_packages(packages: str | list[str] | None) -> Packages | None:
-    if isinstance(packages, str):
-        raise Refused("A rerun has the stored code, so it takes `packages` only as a list, like `[numpy==2.3]`.")
-    return read_packages(packages, Path.cwd(), {}, lambda _: None) if packages else None
+    if not packages:
+        return None
+    if isinstance(packages, list):
+        with contextlib.suppress(Refused):  # they name a file
+            return read_packages(packages, Path.cwd(), {}, lambda _: None)
+    raise Refused(
+        "A rerun has the stored code, so new `packages` can only be names or URLs, like `[numpy==2.3]`.",
+        next_step="For files, get the code with `gpuyard fetch --code`, and use `train`.",
+    )
 
 
 def _nearest(runs: list[StoredRun], plan: Plan) -> StoredRun:

@@ -1,5 +1,6 @@
 """`--resume`: which run can be resumed, what the new one takes over from it, and what differs."""
 
+import os
 import shlex
 
 from gpuyard.client.stack import Selection, StackClient
@@ -31,14 +32,17 @@ def resumable(client: StackClient, name: str) -> Selection:
     return selection
 
 
-def carry_over(earlier: Plan, now: Invocation, has_file: bool) -> Invocation:
+def carry_over(earlier: Plan, now: Invocation) -> Invocation:
     """The earlier settings come first, so that new ones win."""
     before = earlier.invocation or Invocation()
     settings = [*before.settings, *trial_settings(earlier), *now.settings]
     if now.command is not None:
         return Invocation([one for one in settings if not one.startswith("command=")], [], now.command)
-    command = None if has_file else before.command
-    return Invocation(settings, now.arguments or before.arguments, command)
+    arguments = now.arguments or before.arguments
+    if now.job_file:
+        return Invocation(settings, arguments, job_file=now.job_file)
+    is_here = before.job_file is not None and os.path.exists(before.job_file)
+    return Invocation(settings, arguments, before.command, before.job_file if is_here else None)
 
 
 def trial_settings(plan: Plan) -> list[str]:
@@ -54,7 +58,10 @@ def resume_notes(earlier: Plan, plan: Plan, carried: int) -> list[str]:
         notes.append(f"Carried over from {earlier.id}: {' '.join(f'--set {shlex.quote(one)}' for one in settings)}")
     if earlier.invocation is None:
         notes.append(f"The release that submitted {earlier.id} did not record its `--set` values. Give them again.")
-    if changes := differences(earlier, plan):
+    changes = differences(earlier, plan)
+    if plan.sweep:
+        changes.append(f"sweep: not set -> over {', '.join(plan.sweep_values)}, each trial from the same checkpoints")
+    if changes:
         notes.append("\n  ".join([f"This differs from {earlier.id}:", *changes]))
     return notes
 

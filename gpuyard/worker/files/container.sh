@@ -28,15 +28,13 @@ if [ -e "$1/image-has-user" ]; then
 fi
 [ "$HOME" != "$1/home" ] || export PATH="$HOME/.local/bin:$PATH"
 
-# The usual caches outlive the container. One that the image has set or filled stays where it is: it may hold a model.
+# The usual caches outlive the container. entry.sh takes back those for which the job has a place of its own.
 cache=/gpuyard/cache
 if [ -d "$cache" ]; then
   export PIP_CACHE_DIR="${PIP_CACHE_DIR:-$cache/pip}" UV_CACHE_DIR="${UV_CACHE_DIR:-$cache/uv}"
   export TORCHINDUCTOR_CACHE_DIR="${TORCHINDUCTOR_CACHE_DIR:-$cache/torchinductor}"
   export TRITON_CACHE_DIR="${TRITON_CACHE_DIR:-$cache/triton}"
-  usual=${XDG_CACHE_HOME:-$HOME/.cache}
-  [ -d "$usual/huggingface" ] || export HF_HOME="${HF_HOME:-$cache/huggingface}"
-  [ -d "$usual/torch" ] || export TORCH_HOME="${TORCH_HOME:-$cache/torch}"
+  export HF_HOME="${HF_HOME:-$cache/huggingface}" TORCH_HOME="${TORCH_HOME:-$cache/torch}"
   # Between runs the cache is the node's user's, and pip uses no cache that is another's.
   [ "$HOME" = "$1/home" ] || { mkdir -p "$cache/pip" && chown 0 "$cache/pip"; } 2>/dev/null
 fi

@@ -35,9 +35,20 @@ _gpuyard_report_exports() {
   } 1<>"$_gpuyard_control/exports"
 } 2>/dev/null
 
+# container.sh moves these caches to the node. But models may already lie in their usual place, or in the job's own.
+_gpuyard_respect_caches() {
+  if [ -n "${XDG_CACHE_HOME:-}" ] || [ -d "${HOME:-}/.cache/huggingface" ]; then
+    [ "${HF_HOME:-}" != /gpuyard/cache/huggingface ] || unset HF_HOME
+  fi
+  if [ -n "${XDG_CACHE_HOME:-}" ] || [ -d "${HOME:-}/.cache/torch" ]; then
+    [ "${TORCH_HOME:-}" != /gpuyard/cache/torch ] || unset TORCH_HOME
+  fi
+}
+
 _gpuyard_prepare() {
   . "$_gpuyard_control/variables.sh"
   : >"$_gpuyard_control/variables.sh" # it held the secrets
+  _gpuyard_respect_caches
   if [ -d "$_gpuyard_control/hook" ]; then
     export PYTHONPATH="$_gpuyard_control/hook${PYTHONPATH:+:$PYTHONPATH}"
   fi
@@ -121,6 +132,7 @@ _gpuyard_after_setup() {
 
 # It does not return, so that what the setup has declared lasts for the command.
 _gpuyard_start() {
+  _gpuyard_respect_caches
   _gpuyard_limit_threads
   _gpuyard_link_checkpoints
   _gpuyard_report_exports

@@ -6,6 +6,7 @@ it, so what the job installs later reaches neither the layer nor the interpreter
 
 import os
 import shutil
+import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -78,6 +79,14 @@ def keep_project_files(layer: Path, code: Path, names: list[str]) -> None:
         shutil.copy(code / name, layer / _PROJECT_FILES / name)
 
 
+def make_read_only(layer: Path) -> None:
+    """Or a job on the host that patches a package would do so for every later run."""
+    for folder, _, names in os.walk(layer):
+        for path in [*(os.path.join(folder, name) for name in names), folder]:
+            if not stat.S_ISLNK(mode := os.lstat(path).st_mode):
+                os.chmod(path, mode & 0o555)
+
+
 def read_manifest(layer: Path) -> Manifest | None:
     return unseal(Manifest, (layer / MANIFEST).read_bytes()) if (layer / MANIFEST).exists() else None
 
@@ -101,9 +110,12 @@ def link(layer: Path, manifest: Manifest, venv: Path, code: Path, layer_seen_as:
             (venv / name).symlink_to(target)
     for path in (layer / _PROJECT_FILES).rglob("*"):
         copy = code / path.relative_to(layer / _PROJECT_FILES)
+        if path.suffix == ".so" and path.is_file():
+            copy.unlink(missing_ok=True)  # one that came with the code was built for the submitter's machine
         if path.is_file() and not os.path.lexists(copy):
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, copy)
+            copy.chmod(copy.stat().st_mode | stat.S_IWUSR)
 
 
 def _python_names(interpreter: Interpreter) -> list[str]:

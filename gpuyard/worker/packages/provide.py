@@ -57,6 +57,7 @@ class _Provider:
 
     def provide(self, image: Ready) -> Path:
         self._doing("looking for its packages")
+        self._saved.note_use()
         below = [image.image_source or image.image, platform.machine()] if self._plan.image else self._ask_python()
         source = _sum([_LAYOUT, self._packages.digest, _deciding_variables(self._plan, self._packages), to_data(below)])
         prefix = f"{source}-{_sum(self._wanted) if self._wanted else ''}"
@@ -113,14 +114,15 @@ class _Provider:
         remove_tree(self._scripts.folder)
         layers.make_layer(venv, interpreter, versions, request["venv"], seen.code)
         if (manifest := layers.read_manifest(venv)) and manifest.templates:
-            layers.keep_project_files(venv, code, sorted(_files_in(code) - shipped))
+            layers.keep_project_files(venv, code, sorted(name for name, _ in _files_in(code) - shipped))
         return self._put(venv, source, f"{source}-{_sum(self._wanted or versions)}")
 
     def _put(self, made: Path, source: str, name: str) -> Path:
         layer = self._cache.folder / source / name
         layer.parent.mkdir(exist_ok=True)
         remove_tree(layer)
-        return made.rename(layer)
+        layers.make_read_only(made.rename(layer))
+        return layer
 
     def _save(self, layer: Path) -> Path:
         if not self._saved.find(layer.name):
@@ -141,9 +143,11 @@ def _deciding_variables(plan: Plan, packages: Packages) -> dict[str, str]:
     }
 
 
-def _files_in(code: Path) -> set[str]:
+def _files_in(code: Path) -> set[tuple[str, int]]:
+    """Each with its time of change."""
     paths = (os.path.join(folder, name) for folder, _, names in os.walk(code) for name in names)
-    return {os.path.relpath(path, code) for path in paths if "/__pycache__/" not in path and not os.path.islink(path)}
+    files = (path for path in paths if "/__pycache__/" not in path and not os.path.islink(path))
+    return {(os.path.relpath(path, code), os.stat(path).st_mtime_ns) for path in files}
 
 
 def _sum(value: object) -> str:

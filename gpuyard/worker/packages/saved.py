@@ -29,6 +29,11 @@ class SavedLayers:
         self._folder = layout.saved_images(packages.saved_as)
         self._doing = doing
 
+    def note_use(self) -> None:
+        """Those that were used longest ago are cleared first."""
+        with contextlib.suppress(OSError):
+            os.utime(self._share.root / self._folder)
+
     def find(self, prefix: str) -> str | None:
         names = sorted(name for name in self._share.names(self._folder) if name.startswith(prefix))
         return next(filter(self._packs, names), None)

@@ -10,27 +10,30 @@ from gpuyard.share.protocol import Span
 from gpuyard.share.records import unseal
 from gpuyard.worker.staging.cache import is_tight
 
-KEPT_BUILDS = 3  # images, and as many sets of packages, besides those of runs that have not ended
+KEPT_BUILDS = 3  # besides those of runs that have not ended
+KEPT_PACKAGES = 10
 FRESH_S = 24 * 3600  # a newer pack may belong to a submission that is still uploading
 _BATCH = 20
 
 
 def make_room_for_image(share: DiskShare, size_bytes: int) -> None:
-    _make_room(share, size_bytes, [name for name in share.names(layout.IMAGES) if not name.startswith(PACKAGES_PREFIX)])
+    images = [name for name in share.names(layout.IMAGES) if not name.startswith(PACKAGES_PREFIX)]
+    _make_room(share, size_bytes, images, KEPT_BUILDS)
 
 
 def make_room_for_packages(share: DiskShare, size_bytes: int) -> None:
-    _make_room(share, size_bytes, [name for name in share.names(layout.IMAGES) if name.startswith(PACKAGES_PREFIX)])
+    packages = [name for name in share.names(layout.IMAGES) if name.startswith(PACKAGES_PREFIX)]
+    _make_room(share, size_bytes, packages, KEPT_PACKAGES)
 
 
-def _make_room(share: DiskShare, size_bytes: int, builds: list[str]) -> None:
+def _make_room(share: DiskShare, size_bytes: int, builds: list[str], kept: int) -> None:
     """The oldest go first. To lose one costs only a build."""
     needed, saved = {build for plan in _active_plans(share) for build in plan.builds}, {}
     for digest in set(builds) - needed:
         with contextlib.suppress(FileNotFoundError):  # another node is clearing too
             saved[layout.saved_images(digest)] = (share.root / layout.saved_images(digest)).stat().st_mtime
     for left, path in reversed(list(enumerate(sorted(saved, key=lambda path: -saved[path]), 1))):
-        if left <= KEPT_BUILDS and not is_tight(share.root, size_bytes):
+        if left <= kept and not is_tight(share.root, size_bytes):
             return
         with contextlib.suppress(OSError):  # SMB refuses while a node has it open
             share.remove([path])

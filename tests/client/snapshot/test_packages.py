@@ -22,6 +22,25 @@ def test_only_the_files_that_decide_the_install_change_its_digest(idle, packages
     assert (len(set(digests)), digests[-1]) == (1 + len(deciding), digests[-2])
 
 
+def test_an_editable_project_is_installed_again_for_its_dependencies_and_a_new_package_but_not_an_edit(idle, packages):
+    idle.project.write("setup.py", "setup(install_requires=open('lists/deps.txt').readlines())")
+    digests = []
+    for name, text in [
+        ("lists/deps.txt", "a"),
+        ("lists/deps.txt", "b"),
+        ("new/__init__.py", ""),
+        ("new/__init__.py", "x"),
+    ]:
+        idle.project.write(name, text)
+        digests.append(packages('["-e ."]')["digest"])
+    assert (len(set(digests)), digests[-1]) == (3, digests[-2])
+
+
+def test_a_line_that_only_pip_reads_is_left_to_pip(packages):
+    assert packages('["torch==2.1.2 --index-url http://127.0.0.1/cu118"]')["needs_pip"]
+    assert not packages('["torch==2.1.2 --hash=sha256:00", "--index-url http://127.0.0.1/cu118"]')["needs_pip"]
+
+
 def test_a_requirements_file_beside_the_code_goes_along_as_its_lines(idle):
     idle.project.write("src/train.py", "")
     idle.project.write("base.txt", "numpy \\\n  >=2\n")
@@ -38,7 +57,15 @@ def test_a_project_is_itself_installed_only_if_it_can_be_built(idle, packages):
     idle.project.write("pyproject.toml", PROJECT + BUILT)
     idle.project.write("uv.lock", "version = 1\n")
     found = packages("uv.lock")
-    assert (found["lines"], found["names"], found["is_locked"]) == (["-e ./."], ["numpy"], True)
+    assert (found["lines"], found["names"], found["lock"]) == (["-e ./."], ["numpy"], "uv.lock")
+
+
+def test_a_member_of_a_workspace_has_the_workspaces_lock(idle, packages):
+    idle.project.write("pyproject.toml", '[tool.uv.workspace]\nmembers = ["parts/*"]\nexclude = ["parts/apart"]\n')
+    idle.project.write("uv.lock", "version = 1\n")
+    for name in ("train", "apart"):
+        idle.project.write(f"parts/{name}/pyproject.toml", PROJECT)
+    assert [packages(f"parts/{name}/pyproject.toml")["lock"] for name in ("train", "apart")] == ["uv.lock", ""]
 
 
 @pytest.mark.parametrize(

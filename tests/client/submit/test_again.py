@@ -64,6 +64,7 @@ def test_run_needs_no_job_file_and_neither_does_a_set_command(idle):
     assert (ran["command"], ran["strict"], ran["shape"]["workers"]) == (["python", "mine.py", "--json"], True, 2)
     assert (trained["name"], trained["code"]["files"], trained["code"]) == ("project", 3, ran["code"])
     assert "gpuyard run -- python mine.py --lr 1" in idle.cli("run", "python", "mine.py", "--lr", "1", status=2).err
+    assert "given twice" in idle.cli("run", "--set=command=ls", "--", "true", status=2).err
 
 
 def test_a_job_file_after_the_dashes_is_still_the_job(idle):
@@ -109,6 +110,7 @@ def test_a_rerun_takes_changes_and_a_sweeps_failed_trials(idle):
         ("env.LR=5", "LR is a variable of the sweep"),
         ("gpus=9", "can never fit"),
         ("worker=2", "Did you mean `workers`"),
+        ("packages=[-e .]", "can only be names or URLs"),
         ("packages=job.yaml", "neither pip nor uv"),
     ],
 )
@@ -145,11 +147,14 @@ def test_resuming_a_trial_resumes_that_trial_alone_and_so_does_resuming_that_aga
         assert (stored(idle, run)["env"], stored(idle, run)["sweep"]) == ({"LR": "2", "DEPTH": "3"}, None)
 
 
-def test_a_run_that_had_no_job_file_is_resumed_without_one(idle):
-    (idle.project.root / "job.yaml").unlink()
+def test_a_run_is_resumed_with_its_own_job_file_or_command_and_not_the_folders_default(idle):
     first = json.loads(idle.cli("run", "-d", "--json", "--set=retries=1", "--", "python", "a.py").out)["id"]
     plan = idle.json("train", "--dry-run", "--resume", with_checkpoint(idle, first))
     assert (plan["command"], plan["retries"], plan["strict"]) == (["python", "a.py"], 1, True)
+    idle.project.job("other", file="other.yaml")
+    second = with_checkpoint(idle, idle.submit("other.yaml"))
+    assert idle.json("train", "--dry-run", "--resume", second)["command"] == "other"
+    assert idle.json("train", "job.yaml", "--dry-run", "--resume", second)["command"] == "true"
 
 
 def test_the_api_runs_a_command_adds_arguments_and_reruns(idle):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -63,6 +64,16 @@ def versions(own: dict[str, Distribution], below: dict[str, Distribution], asked
             found[name] = f"{one.version} @ {commit}" if commit else one.version
             pending += [line for line in one.requires or () if not re.search(r"\bextra\s*==", line)]
     return dict(sorted(found.items()))
+
+
+def forget_secrets(site: Path, variables: list[str]) -> None:
+    """Installers note the URL that a package came from, and leave out only a password."""
+    for path in site.glob("*.dist-info/direct_url.json"):
+        origin = json.loads(path.read_text(encoding="utf-8"))
+        origin["url"] = origin["url"].partition("?")[0]
+        for name in filter(os.environ.get, variables):
+            origin["url"] = origin["url"].replace(os.environ[name], f"${{{name}}}")
+        path.write_text(json.dumps(origin), encoding="utf-8")
 
 
 def make_programs_movable(venv: Path) -> None:

@@ -33,7 +33,7 @@ def main() -> None:
         if uv:
             with distributions.shown_to_uv(below, site):
                 _with_uv(uv, pip, python, request)
-        elif request["is_locked"]:
+        elif request["lock"]:
             sys.exit("uv.lock needs uv, which is neither installed here nor to be had from the job's index.")
         elif pip:
             tools.say("Installing packages with pip")
@@ -43,11 +43,12 @@ def main() -> None:
     finally:
         _LINES.unlink()
     own = distributions.installed_in([str(site)])
+    distributions.forget_secrets(site, request["variables"])
     distributions.make_programs_movable(venv)
     distributions.add_programs_from_below(below, own, venv)
     tools.say("Compiling them")
-    # Checked by no time of change, so that the compiled files hold on another node too. Some files never compile.
-    options = ["-qq", "-j0", "--invalidation-mode=unchecked-hash"]
+    # Checked by content and not by time, so that compiled files hold on another node. Some files never compile.
+    options = ["-qq", "-j0", "--invalidation-mode=checked-hash"]
     subprocess.run([python, "-W", "ignore", "-m", "compileall", *options, str(site)], cwd=venv)
     (_HERE / "answer.json").write_text(json.dumps(distributions.versions(own, below, request["names"])))
 
@@ -59,9 +60,9 @@ def _with_uv(uv: str, pip: list[str] | None, python: str, request: dict[str, Any
     options = [f"--python={python}"]
     if settings.get("no-index", "").lower() in ("1", "true", "yes", "on"):
         options.append("--no-index")
-    if request["is_locked"]:
+    if request["lock"]:
         environment["UV_PROJECT_ENVIRONMENT"] = request["venv"]
-        lock = Path(request["project"], "uv.lock")
+        lock = Path(request["lock"])
         locked = lock.read_bytes()
         _run([uv, "sync", "--inexact", *options], environment, request["project"])
         if lock.read_bytes() != locked:
