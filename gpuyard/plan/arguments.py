@@ -9,7 +9,9 @@ from gpuyard.errors import Refused
 from gpuyard.plan.pipelines import Token, tokens
 
 _ALL_ARGUMENTS = ('"$@"', '"${@}"', "$@", "${@}")
-_NO_PROGRAM = ("done", "fi", "esac", "}", "exit", "wait")
+# Last commands that the arguments cannot be meant for: the shell's own words, and tidying up after the real program.
+_NO_PROGRAM = re.compile(r"(done|fi|esac|\}|exit|wait)( |$)|(\w+=\S* ?)+$|(ba|z|da)?sh -\w*c ")
+_TIDYING = ("cat", "cp", "date", "echo", "ls", "mv", "rm", "sleep", "tar", "touch")
 
 
 def as_command(words: Sequence[str]) -> str | list[str]:
@@ -60,9 +62,14 @@ def _end_of_last_command(found: list[Token]) -> int:
             last.append(token)
         elif last or token.text != "\n":  # a line may end after `|` or `&&`
             last, joined_by = [], token.text
-    if not last or joined_by not in ("", "\n", ";", "&&", "&") or last[0].text in _NO_PROGRAM:
+    is_plain = last and joined_by in ("", "\n", ";", "&&", "&")
+    if (
+        not is_plain
+        or _NO_PROGRAM.match(" ".join(one.text for one in last))
+        or (joined_by and last[0].text in _TIDYING)
+    ):
         raise Refused(
-            "The job's command does not end with a plain program, so it is unclear which one gets the arguments.",
+            "The job's command does not end with its main program, so it is unclear which one gets the arguments.",
             next_step='Write "$@" in the command, where they belong.',
         )
     return last[-1].start + len(last[-1].text)

@@ -29,7 +29,20 @@ def test_arguments_reach_the_program_unchanged(command, before, after):
     assert shown == before + "".join(f"[{word}]" for word in WORDS) + after
 
 
-@pytest.mark.parametrize("command", ["a | tee log", "a || true", "a &", "(a)", "for x in 1; do a; done", "a &\nwait"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "a | tee log",
+        "a || true",
+        "a &",
+        "(a)",
+        "for x in 1; do a; done",
+        "a &\nwait",
+        "a\necho done",
+        "a; X=1",
+        "bash -c 'a'",
+    ],
+)
 def test_a_command_with_no_plain_end_must_say_where_they_go(command):
     with pytest.raises(Refused, match="unclear which one gets the arguments"):
         with_arguments(command, ["x"])

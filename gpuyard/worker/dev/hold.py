@@ -19,6 +19,7 @@ from gpuyard.worker.watchers import gpus_in_use
 _LOOK_S = 10.0
 _WARNING_S = 300.0
 _MAX_WARNINGS = 20
+_SETUP_IDLE_TIMES = 4  # for so many, a setup's output is a sign of life. After that it may be a loop that waits
 
 
 class DevHold:
@@ -40,13 +41,15 @@ class DevHold:
         """From the job's start."""
         limit_s, cpu = self._assignment.plan.dev_idle_s or 0, activity.CpuMeter()
         warning_s, active_at, is_warned, is_set_up = min(_WARNING_S, limit_s / 3), time.monotonic(), False, False
+        heard_until = active_at + _SETUP_IDLE_TIMES * limit_s
         while True:
             time.sleep(min(_LOOK_S, limit_s / 10))
             if cpu.was_busy(runtime.pids()) or activity.is_any_gpu_busy(gpus_in_use(self._assignment)):
                 active_at = time.monotonic()
             if not is_set_up:
                 is_set_up = self._folder.started.exists()
-                active_at = time.monotonic() if is_set_up else max(active_at, self._recorder.active_at)
+                printed_at = min(self._recorder.active_at, heard_until)
+                active_at = time.monotonic() if is_set_up else max(active_at, printed_at)
             now, active_at = time.monotonic(), max(active_at, self._door.used_at, self._editor.edited_at)
             if now - active_at >= limit_s - warning_s:  # only now, since it lists the whole folder
                 active_at = max(active_at, now - activity.seconds_since_an_edit(self._folder.code, self._editor.given))

@@ -58,6 +58,11 @@ def test_a_busy_worker_stays_and_a_forgotten_one_is_warned_and_ends_although_it_
     assert files_in(project.scratch / "out" / "workdir") == {"notes.txt": "busy"}
 
 
+def test_a_setup_that_waits_for_ever_ends_although_it_prints(project):
+    failed = project.json("dev", "-d", "--idle=1s", "--set=setup=while echo waiting; do sleep 0.3; done", status=1)
+    assert (failed["reason"], "made no progress for 1s in its setup" in failed["message"]) == ("setup", True)
+
+
 @pytest.mark.parametrize("client", ["fabric", "openssh"])
 def test_a_dropped_connection_keeps_the_worker_and_says_how_to_get_back(project, lab, dockerd, client):
     server = lab.add()
