@@ -25,7 +25,7 @@ from gpuyard.worker.packages.scripts import Scripts
 from gpuyard.worker.preparation import Preparation
 from gpuyard.worker.recording.recorder import Recorder
 from gpuyard.worker.runtimes.choice import runtime_for
-from gpuyard.worker.staging.stage import job_cache, unpack
+from gpuyard.worker.staging.stage import unpack
 
 
 def build_ahead(root: Path, plan: Plan, secrets: Mapping[str, str], doing: Callable[[str], None]) -> None:
@@ -38,11 +38,11 @@ def build_ahead(root: Path, plan: Plan, secrets: Mapping[str, str], doing: Calla
     recorder = Recorder(folder, assignment, secrets.values())
     preparation = Preparation(folder, assignment, secrets, recorder, doing)
     try:
-        for path in (folder.control, folder.code, job_cache(assignment)):
+        for path in (folder.control, folder.code, cache := home / "job-cache"):
             path.mkdir(parents=True)
         # The run has no folder on the share yet.
         folders = replace(folders_of(folder, assignment), output=str(folder.root), checkpoints=str(folder.root))
-        folders = replace(folders, cache=str(job_cache(assignment)))
+        folders = replace(folders, cache=str(cache))
         image = apptainer.pulled(root, plan) if plan.image else Ready()
         scripts = Scripts(preparation, runtime_for(assignment), folders, image.image, threading.Lock())
 

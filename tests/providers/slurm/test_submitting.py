@@ -33,7 +33,8 @@ def test_workers_get_the_gpus_that_slurm_gave_and_ranks_that_frameworks_can_read
     usage = project.share / "runs" / run["id"] / "attempts" / "1" / "usage" / "rank-0.jsonl"
     assert usage.exists()
     until(lambda: not processes_under(project.scratch), what="nothing to be left on any node")
-    assert "gpuyard" not in site.cluster.run("ps", "-u", USERS["ml"], "-o", "command=", check=False)
+    listing = ["ps", "eww", "-u", USERS["ml"], "-o", "command="]  # with their variables, which name their cluster
+    until(lambda: site.env["SLURM_CONF"] not in site.cluster.run(*listing, check=False), what="its link to end")
 
 
 def test_on_the_cluster_itself_a_job_gets_none_of_the_callers_variables(project, site):
