@@ -115,7 +115,7 @@ class Supervisor:
             if trouble := reach.first_unreachable(self._orders.peers, plan.id.encode()):
                 raise SetupFailure(trouble)
         meet, launcher = ENGINES[plan.engine].meet, folder.control / "launcher"
-        if serve := meet(folder.key.rank, self._orders.peers, launcher, lambda text: self._warnings.append(text)):
+        if serve := meet(folder.key.rank, self._orders.peers, launcher, self._warnings.append):
             self._in_background(serve)
         preparation = Preparation(folder, assignment, self._secrets, self._recorder, self._note)
         folders, ready = provide(preparation, self._runtime, self._first_ranks_image, self._creating)
