@@ -57,7 +57,8 @@ def trivial_job() -> None:
         one.project.job("true", gpus=0)
 
         def over_ssh(line: str) -> None:
-            subprocess.run([*one.ssh(site.login), f"{site.user}@{site.login.address}", line], check=True)
+            host = f"{site.user}@{site.login.address}"
+            subprocess.run([*one.ssh(site.login), host, line], check=True, capture_output=True)
 
         rivals = {"ssh host sbatch --wait": SBATCH_WAIT}
         if source := os.environ.get("SUBMITIT_PATH"):
