@@ -200,7 +200,7 @@ class Job(Model):
     timeout: TimeLimit = 0
     """The longest that the job may run, over all its attempts. Default: off."""
     queue_timeout: TimeLimit = 24 * 3600
-    """The longest that it may wait for an attempt to start. Default: 24h, but off for a sweep, whose runs queue."""
+    """The longest that it may wait for an attempt to start. Default: 24h, but off for a sweep and on Slurm."""
     stall_timeout: TimeLimit | None = None
     """Stop when no worker logs, reports a metric or checkpoints for this long. Default: 30m with several workers."""
     grace: Duration = 10

@@ -94,6 +94,7 @@ def test_a_rerun_has_the_first_runs_versions_even_when_they_must_be_installed_ag
     assert lines_of(project, project.json("train"))[-1] == "1.0 2.0"
     again = project.json("rerun", first["id"])
     assert (lines_of(project, again)[-1], again["packages"]) == ("1.0 1.0", first["packages"])
+    assert lines_of(project, project.json("train")) == ["1.0 2.0"]
 
 
 def test_an_install_is_ended_by_cancel_and_a_damaged_copy_on_the_share_is_replaced(project, index):

@@ -19,7 +19,7 @@ from gpuyard.share.packs import DamagedPack
 from gpuyard.share.records import from_data, to_data
 from gpuyard.worker.packages import layer as layers
 from gpuyard.worker.packages.layer import Interpreter
-from gpuyard.worker.packages.saved import SavedLayers
+from gpuyard.worker.packages.saved import HELD, SavedLayers, preference
 from gpuyard.worker.packages.scripts import Scripts
 from gpuyard.worker.preparation import Preparation
 from gpuyard.worker.share_watch import share_of
@@ -86,7 +86,7 @@ class _Provider:
         source, prefix = self._names(image)
         with self._cache.using(source, lambda: self._doing("waiting for its packages, which another worker installs")):
             self._cache.own(source)
-            here = sorted((self._cache.folder / source).glob(f"{prefix}*"))
+            here = sorted((self._cache.folder / source).glob(f"{prefix}*"), key=lambda path: preference(path.name))
             layer = next((path for path in here if layers.read_manifest(path)), None)
             if layer and self._saved.find(layer.name):
                 return layer
@@ -138,7 +138,10 @@ class _Provider:
         layers.make_layer(venv, interpreter, versions, request["venv"], seen.code)
         if (manifest := layers.read_manifest(venv)) and manifest.templates:
             layers.keep_project_files(venv, code, sorted(name for name, _ in _files_in(code) - shipped))
-        return self._put(venv, source, f"{source}-{_sum(self._wanted or versions)}")
+        return self._put(venv, source, self._name_of(source, versions))
+
+    def _name_of(self, source: str, versions: dict[str, str]) -> str:
+        return f"{source}-{_sum(self._wanted)}{HELD}" if self._wanted else f"{source}-{_sum(versions)}"
 
     def _put(self, made: Path, source: str, name: str) -> Path:
         layer = self._cache.folder / source / name

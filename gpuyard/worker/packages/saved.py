@@ -19,6 +19,12 @@ from gpuyard.worker.staging.share_space import make_room_for_packages
 BEAT_S = 3.0
 PATIENCE_S = 30.0  # a claim whose file has not changed for this long was left by a worker that is gone
 _LOOK_S = 0.5
+HELD = "-held"  # ends the name of a layer that was built with given versions
+
+
+def preference(name: str) -> tuple[bool, str]:
+    """Of layers that would all do. The old versions of a rerun must not become those of new runs."""
+    return name.endswith(HELD), name
 
 
 class SavedLayers:
@@ -35,8 +41,8 @@ class SavedLayers:
             os.utime(self._share.root / self._folder)
 
     def find(self, prefix: str) -> str | None:
-        names = sorted(name for name in self._share.names(self._folder) if name.startswith(prefix))
-        return next(filter(self._packs, names), None)
+        names = (name for name in self._share.names(self._folder) if name.startswith(prefix))
+        return next(filter(self._packs, sorted(names, key=preference)), None)
 
     def load(self, name: str, into: Path) -> None:
         paths, done = [self._share.root / self._folder / name / pack for pack in self._packs(name)[:1]], 0
