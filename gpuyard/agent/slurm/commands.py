@@ -1,5 +1,6 @@
 """Slurm's commands. They are asked for text in explicit formats, since their JSON changes with each release."""
 
+import functools
 import os
 import re
 import subprocess
@@ -87,9 +88,18 @@ def accounted(job_ids: Collection[str]) -> dict[str, SlurmJob]:
     return {job.id: job for job in jobs if job.is_over}
 
 
+@functools.cache
+def _config() -> str:
+    return ask("scontrol", "show", "config")
+
+
+def cluster() -> str:
+    return "".join(re.findall(r"^ClusterName\s*= (\S+)", _config(), re.M))
+
+
 def array_limit() -> int:
     """How many members an array may have. 0 where arrays are turned off."""
-    found = re.findall(r"(?:^MaxArraySize\s*= |\bmax_array_tasks=)(\d+)", ask("scontrol", "show", "config"), re.M)
+    found = re.findall(r"(?:^MaxArraySize\s*= |\bmax_array_tasks=)(\d+)", _config(), re.M)
     return min(map(int, found), default=0)
 
 

@@ -44,6 +44,7 @@ class Batch:
     interface: str = ""
     python: str = "python3"
     code: str = ""  # the folder on the share from which compute nodes run gpuyard
+    cluster: str = ""  # several may mount one share, and each knows only its own jobs
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ class Turn:
     number: int = 0
     handover: Handover | None = None
     job: str = ""
+
+    def is_elsewhere(self) -> bool:
+        return self.handover is not None and self.handover.batch.cluster not in ("", commands.cluster())
 
 
 def last_turn(share: DiskShare, run: str) -> Turn:

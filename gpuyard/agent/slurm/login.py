@@ -55,6 +55,7 @@ class LoginNode:
         """Each run's job, and Slurm's words if it refuses. Unless it `may_refuse` all of them, refused runs end."""
         runs, jobs = list(turns), dict[str, str]()
         ready = replace(from_data(Batch, batch), python=sys.executable, code=self._put_code())
+        ready = replace(ready, cluster=commands.cluster())
         Upkeep(NodeConfig(str(self._share.root), self._pool, RESERVE, os.devnull), "").tidy()
         size = max(1, commands.array_limit()) if len(runs) > 1 else 1
         for start in range(0, len(runs), size):
@@ -85,6 +86,7 @@ class LoginNode:
 
     def release(self, runs: list[str]) -> Iterator[Any]:
         turns = {run: handover.last_turn(self._share, run) for run in runs}
+        turns = {run: turn for run, turn in turns.items() if not turn.is_elsewhere()}
         cancel_jobs([turn.job for turn in turns.values() if turn.job])
         for run, turn in turns.items():
             handover.file_log(self._share, run, turn)

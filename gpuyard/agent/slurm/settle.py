@@ -55,6 +55,7 @@ class Settling:
         self._live_turns.clear()
         self._live_turns.update({run: turns[run] for run in self._found.jobs if turns[run].job})
         own = {run: turn for run, turn in turns.items() if self._is_ours(run, turn)}
+        own = {run: turn for run, turn in own.items() if jobs.get(run) or not turn.is_elsewhere()}
         unexplained = [turn.job for run, turn in own.items() if not jobs.get(run) and self._is_unexplained(turn)]
         accounted = commands.accounted(unexplained) if unexplained else {}
         steady: set[str] = set()  # arrays of which a waiting member needed nothing, so that the others need nothing

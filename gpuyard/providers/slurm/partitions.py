@@ -12,7 +12,7 @@ from gpuyard.spec.problems import suggest
 from gpuyard.spec.slurm import SlurmPool
 
 FIELDS = ["NodeList", "Partition", "StateLong", "CPUs", "Memory", "Gres", "GresUsed", "Time", "DefaultTime", "Size"]
-FIELDS += ["Reason"]
+FIELDS += ["Threads", "Reason"]
 
 _GRES = re.compile(r"\bgpu(?::(?!\d+(?:[(,]|$))([^:,]+))?(?::no_consume)?:(\d+)(?:\(IDX:([\d,-]+)\))?")
 _MARKS = {"*": "not responding", "~": "powered down", "#": "powering up", "%": "powering down"}
@@ -28,6 +28,7 @@ class Partitions:
     max_nodes: int | None = None
     max_time_s: float | None = None
     default_time_s: float | None = None
+    threads: int = 1  # of a core
 
     @property
     def per_node(self) -> list[Resources]:
@@ -63,6 +64,7 @@ def read_partitions(text: str, pool: SlurmPool, preferred: str) -> Partitions:
         max(map(int, sizes)) if sizes and all(size.isdecimal() for size in sizes) else None,
         most([seconds(row["Time"]) for row in rows]),
         most([seconds(row["DefaultTime"]) for row in rows]),
+        max((int(row["Threads"].rstrip("+")) for row in rows), default=1),
     )
 
 

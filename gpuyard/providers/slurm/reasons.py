@@ -11,7 +11,7 @@ _REASONS = [
     (r"Priority", "jobs with a higher priority come first"),
     (r"Resources|Licenses", "it is next, once other jobs have freed what it needs"),
     (r"BeginTime", "its time to begin has not come; Slurm also makes a requeued job pause"),
-    (r"JobHeldUser", "it is held, until `scontrol release {job}`"),
+    (r"JobHeldUser|job.requeued.in.held.state", "it is held, until `scontrol release {job}`"),
     (r"JobHeldAdmin|JobHoldMaxRequeue", "it is held, until an administrator releases it"),
     (r".*requeued.held", "its launch failed, and it is held until `scontrol release {job}`"),
     (r"DependencyNeverSatisfied", f"it depends on a job that has failed, {_NEVER}"),

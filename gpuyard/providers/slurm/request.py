@@ -35,6 +35,8 @@ def sbatch_options(shape: Shape, timeout_s: float, pool: SlurmPool, partitions: 
     if gres:
         own.append(f"--gres={','.join(gres)}")
     cpus = math.ceil(shape.cpus)
+    if not is_alone and cpus > 1:  # `srun` gives each task whole cores, and waits for ever if the job has too few
+        cpus += -cpus % partitions.threads
     if cpus:
         own.append(f"--cpus-per-task={cpus}")
     if shape.memory_bytes:

@@ -115,3 +115,16 @@ def test_dev_gives_a_terminal_on_a_compute_node_and_keeps_what_is_made_there(pro
     terminal.finish()
     project.run("fetch", "last", "--out", "out")
     assert (project.root / "out" / "workdir" / "made").read_text() == "kept\n"
+
+
+def test_data_reaches_a_job_whose_stall_is_reported_and_the_pools_verbs_work_or_say_why_not(project, site):
+    project.run("doctor")
+    project.run("data", "put", project.write("rows.txt", "seven rows"), "work/sets/rows.txt")
+    script = "import os, time\nprint(open(os.environ['GPUYARD_INPUT_ROWS']).read())\ntime.sleep(600)\n"
+    project.job(python=script, gpus=0, inputs={"rows": "share:work/sets/rows.txt"}, stall_timeout="5s")
+    run = project.json("train", status=1)
+    assert (run["reason"], project.log(run["id"]).splitlines()[0]) == ("stalled", "seven rows")
+    assert any("job.py" in line for line in run["evidence"])
+    project.run("reconcile")
+    project.run("cost")
+    assert "Slurm" in project.run("scale", "default", "2", status=2).stderr

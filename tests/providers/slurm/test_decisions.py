@@ -1,5 +1,6 @@
 """What needs no cluster: reading Slurm's text, the request to sbatch, and what becomes of an interrupted run."""
 
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -7,6 +8,7 @@ from pydantic import ValidationError
 
 from gpuyard.agent.slurm import allocation, endings
 from gpuyard.agent.slurm.commands import SlurmJob, parse_jobs, seconds
+from gpuyard.agent.slurm.scripts import after_prelude
 from gpuyard.plan.value import Plan, Shape
 from gpuyard.providers.slurm.partitions import read_partitions
 from gpuyard.providers.slurm.reasons import waiting_for
@@ -17,10 +19,10 @@ from gpuyard.spec.slurm import SlurmPool
 
 SINFO = """\
 A banner from the site's wrapper
-c1|cpu*|allocated+|64|250000|(null)|gpu:0|infinite|n/a|1-infinite|none|
-g1|gpu|mixed|48|500000|gpu:a100:4(S:0-1),lscratch:900|gpu:a100:2(IDX:0,3),lscratch:0|2-00:00:00|1:00:00|1-2|none|
-g2|gpu|idle~|48|500000|gpu:8|gpu:(null):0(IDX:N/A)|2-00:00:00|1:00:00|1-2|none|
-g3|gpu|drained*|48|500000|gpu:v100:1(S:0),gpu:1g.10gb:2(S:1)|gpu:v100:0(IDX:N/A)|2-00:00:00|1:00:00|1-2|bad DIMM|
+c1|cpu*|allocated+|64|250000|(null)|gpu:0|infinite|n/a|1-infinite|1|none|
+g1|gpu|mixed|48|500000|gpu:a100:4(S:0-1),lscratch:900|gpu:a100:2(IDX:0,3),lscratch:0|2-00:00:00|1:00:00|1-2|1|none|
+g2|gpu|idle~|48|500000|gpu:8|gpu:(null):0(IDX:N/A)|2-00:00:00|1:00:00|1-2|1|none|
+g3|gpu|drained*|48|500000|gpu:v100:1(S:0),gpu:1g.10gb:2(S:1)|gpu:v100:0(IDX:N/A)|2-00:00:00|1:00:00|1-2|1|bad DIMM|
 """
 
 
@@ -78,6 +80,20 @@ def test_a_shape_becomes_options_of_sbatch(shape, timeout_s, fields, expected):
 def test_an_option_that_would_undo_gpuyards_own_is_refused(option, words):
     with pytest.raises(ValidationError, match=words):
         pool(options=[option])
+
+
+def test_workers_that_may_share_a_node_ask_for_whole_cores():
+    partitions = read_partitions(SINFO.replace("|1-2|1|", "|1-2|2|"), pool(), "")
+    assert "--cpus-per-task=4" in sbatch_options(Shape(4, 1, 3), 0, pool(), partitions)
+    assert "--cpus-per-task=3" in sbatch_options(Shape(1, 1, 3), 0, pool(), partitions)
+
+
+@pytest.mark.parametrize(("rest", "status"), [("", 0), ("false\ntrue", 1)])
+def test_a_prelude_fails_by_its_own_lines_and_not_by_those_of_a_sites_file(tmp_path, rest, status):
+    (tmp_path / "site.sh").write_text("unalias nothing 2>/dev/null\nexport OK=yes\n")
+    script = after_prelude(f"source {tmp_path}/site.sh\n{rest}", "echo $OK")
+    done = subprocess.run(["sh", "-c", script], capture_output=True, text=True, env={"PATH": "/usr/bin:/bin"})
+    assert (done.stdout.endswith("yes\n"), done.returncode) == (status == 0, status)
 
 
 def test_times_are_read_in_each_of_slurms_forms():

@@ -160,3 +160,16 @@ def test_while_slurm_does_not_answer_no_run_is_taken_for_lost(project, site):
     done = project.run("status", run, "--json")
     assert json.loads(done.stdout)["state"] == "queued"
     assert "Unable to contact slurm controller" in done.stderr
+
+
+def test_another_cluster_that_mounts_the_same_share_leaves_this_ones_runs_alone(project, site):
+    site.declare(options=["--hold"])
+    project.job("true", gpus=0)
+    run = project.submit()
+    site.stand_before("squeue", "exit 0")
+    site.stand_before("scontrol", "echo 'ClusterName = other'; exit 0")
+    assert project.json("status", run)["state"] == "queued"
+    for command in ("squeue", "scontrol"):
+        site.stand_before(command, "")
+    assert "it is held" in project.json("status", run)["message"]
+    project.run("cancel", run)

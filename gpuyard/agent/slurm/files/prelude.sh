@@ -12,7 +12,9 @@ export PATH=$_gpuyard_dropped$PATH
 _gpuyard_prelude=$2
 _gpuyard_command=("${@:3}")
 set --
-trap 'echo "The prelude of the pool failed with status $?, at: $BASH_COMMAND" >&2; exit 1' ERR
+# Only its own lines count. A site's files, which it may read, are not written to have all their commands succeed.
+trap '_gpuyard_why="with status $?, at: $BASH_COMMAND"
+[ -n "${BASH_SOURCE[0]:-}" ] || { echo "The prelude of the pool failed $_gpuyard_why" >&2; exit 1; }' ERR
 eval "$_gpuyard_prelude"$'\n:' </dev/null >&2
 trap - ERR
 exec "${_gpuyard_command[@]}"
