@@ -23,7 +23,7 @@ from tests.support.project import Project, until
 from tests.support.slurm import COMMANDS, Cluster, Site
 from tests.support.sshd import Lab
 
-ROUNDS = 15
+ROUNDS = 9
 WATCH_S = 60
 SBATCH_WAIT = "sbatch --wait --quiet --output=/dev/null --wrap=true"
 SUBMITIT = """
