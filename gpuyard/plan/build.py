@@ -76,6 +76,7 @@ def make_plans(file: JobFile, engine: Engine, offer: Offer, submission: Submissi
     default_stall_s = DEFAULT_STALL_S if job.workers > 1 else 0
     allowed_gpus = offer.allowed_gpus if shape.gpus else None
     may_wait = bool(job.sweep) or offer.waits_are_long
+    in_apptainer = bool(image) and offer.runtime == "apptainer"
     plan = Plan(
         id=f"{_slug(file.name)}-{submission.token}",
         name=file.name,
@@ -90,6 +91,7 @@ def make_plans(file: JobFile, engine: Engine, offer: Offer, submission: Submissi
         strict=job.strict,
         engine=job.engine,
         image=image,
+        runtime="apptainer" if in_apptainer else "docker",
         build=build,
         login=_login(job) if image else None,
         root=job.root and bool(image),
@@ -118,13 +120,15 @@ def make_plans(file: JobFile, engine: Engine, offer: Offer, submission: Submissi
         origin=submission.origin,
         notes=notes,
         warnings=job_warnings(job),
-        features=_features(job, allowed_gpus=allowed_gpus, packages=submission.packages),
+        features=_features(
+            job,
+            allowed_gpus=allowed_gpus,
+            packages=submission.packages,
+            mpi=job.engine == "mpi",
+            apptainer=in_apptainer,
+        ),
         extra=engine_fields(file, engine, offer),
     )
-    if job.engine == "mpi":
-        plan = replace(plan, features=[*plan.features, "mpi"])
-    if image and offer.runtime == "apptainer":
-        plan = replace(plan, runtime=offer.runtime, features=[*plan.features, "apptainer"])
     if not job.sweep:
         return [plan]
     return trials(

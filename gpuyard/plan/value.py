@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 # What this release's agents can do beyond the first release's. A field that an agent must act on adds a name here.
-FEATURES = frozenset(["allowed_gpus", "checkpoints", "dev", "keep", "metrics", "packages", "pins", "strict"])
-FEATURES |= {"apptainer", "mpi"}
+FEATURES = frozenset(
+    ["allowed_gpus", "apptainer", "checkpoints", "dev", "keep", "metrics", "mpi", "packages", "pins", "strict"]
+)
 
 PACKAGES_PREFIX = "packages-"  # tells saved packages from the saved images beside them
 

@@ -10,7 +10,7 @@ the run's whole state, and the highest one counts:
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from gpuyard.plan.value import Plan
+from gpuyard.plan.value import Pins, Plan
 
 Metrics = dict[str, float | None]  # None: the value was NaN or infinite
 
@@ -98,6 +98,11 @@ class Ready:
     at: float = 0
     stages: list[Stage] = field(default_factory=list, compare=False)
     packages: dict[str, str] = field(default_factory=dict)  # each one's version, by name
+
+    @classmethod
+    def pinned(cls, pins: Pins) -> "Ready":
+        """What the run that is being repeated had found."""
+        return cls(pins.image, pins.image_source, packages=pins.packages)
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,13 @@ def header(members: Sequence[Member]) -> bytes:
     return json.dumps({"format": FORMAT, "members": members}, separators=(",", ":")).encode() + b"\n"
 
 
+def listed_in(pack_header: bytes) -> list[Member]:
+    listing = json.loads(pack_header)
+    if listing["format"] > FORMAT:
+        raise NewerFormat(listing["format"])
+    return [Member(*row) for row in listing["members"]]
+
+
 def digest(pack_header: bytes) -> str:
     return hashlib.sha256(pack_header).hexdigest()
 
@@ -75,10 +82,7 @@ def _members(pack: Path, source: BinaryIO) -> list[Member]:
     line = source.readline(64 * CHUNK_BYTES)
     if digest(line) != pack.name:
         raise DamagedPack(pack)
-    listing = json.loads(line)
-    if listing["format"] > FORMAT:
-        raise NewerFormat(listing["format"])
-    members = [Member(*row) for row in listing["members"]]
+    members = listed_in(line)
     if any(part in ("", "..") for member in members for part in member.path.split("/")):
         raise DamagedPack(pack)
     return members

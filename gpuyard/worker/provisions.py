@@ -23,9 +23,7 @@ def provide(
     with times.timing("code and inputs"):
         folders, ready = stage(folder, assignment, preparation.doing), Ready()
     if plan.pins and not assignment.image and folder.key.rank == 0:  # as if the repeated run were an earlier attempt
-        assignment = replace(
-            assignment, image=Ready(plan.pins.image, plan.pins.image_source, packages=plan.pins.packages)
-        )
+        assignment = replace(assignment, image=Ready.pinned(plan.pins))
         preparation = replace(preparation, assignment=assignment)
     if plan.image:
         write_container_script(folder)

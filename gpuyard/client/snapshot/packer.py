@@ -1,6 +1,5 @@
 """Turn code and inputs into packs, without copying a byte until the share is found to lack one."""
 
-import json
 import os
 import stat
 import zlib
@@ -92,7 +91,7 @@ class Packer:
         """What identifies the content of each of its files, by path."""
         found: dict[str, str] = {}
         for digest in snapshot.packs:
-            for member in map(packs.Member._make, json.loads(self.packs[digest].header)["members"]):
+            for member in packs.listed_in(self.packs[digest].header):
                 found[member.path] = found.get(member.path, "") + member.content
         return found
 

@@ -140,7 +140,7 @@ def _repeating(run: StoredRun, plan: Plan, changed: set[str]) -> Plan:
     """Another image brings other packages with it, so then nothing is pinned."""
     found, pins = run.settled, Pins()
     if run.plan.pins and not (found.image or found.packages):  # a rerun itself, which never got that far
-        found = Ready(run.plan.pins.image, run.plan.pins.image_source, packages=run.plan.pins.packages)
+        found = Ready.pinned(run.plan.pins)
     if plan.image == run.plan.image and "image" not in changed:
         pins = Pins(found.image, found.image_source, {} if "packages" in changed else found.packages)
     is_pinned = pins != Pins()

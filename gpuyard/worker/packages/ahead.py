@@ -32,7 +32,7 @@ def build_ahead(root: Path, plan: Plan, secrets: Mapping[str, str], doing: Calla
     """As its first worker would, in a folder that is then removed. Raises HostError with the installer's words."""
     home = Path(tempfile.mkdtemp(prefix="gpuyard-packages-"))
     folder, pins = WorkerFolder(home / str(WorkerKey(plan.id, 0, 0))), plan.pins
-    earlier = Ready(pins.image, pins.image_source, packages=pins.packages) if pins else None
+    earlier = Ready.pinned(pins) if pins else None
     config = NodeConfig(str(root), plan.pool, f"{socket.gethostname()}-{os.getpid()}", str(home))
     assignment = Assignment(home.name, config, plan, 1, Held("", [], []), [], image=earlier)
     recorder = Recorder(folder, assignment, secrets.values())
