@@ -11,6 +11,7 @@ export PATH=$_gpuyard_dropped$PATH
 
 _gpuyard_prelude=$2
 _gpuyard_command=("${@:3}")
+_gpuyard_why=
 set --
 # Only its own lines count. A site's files, which it may read, are not written to have all their commands succeed.
 trap '_gpuyard_why="with status $?, at: $BASH_COMMAND"
