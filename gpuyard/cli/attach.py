@@ -43,16 +43,18 @@ def how_to_return(handle: "RunHandle") -> str:
 
 
 @contextlib.contextmanager
-def attached(handle: "RunHandle", output: Output) -> Iterator[None]:
-    """Neither Ctrl-C nor a lost host stops a run, and the user must know that."""
+def attached(handle: "RunHandle", output: Output, way_back: str = "") -> Iterator[None]:
+    """Neither Ctrl-C nor a lost host stops a run, and the user must know that. `way_back` replaces the usual words."""
     try:
         yield
     except KeyboardInterrupt:
-        output.line(f"Detached. {handle.id} is not stopped.\n{how_to_return(handle)}")
+        way_back = way_back or f"{handle.id} is not stopped.\n{how_to_return(handle)}"
+        output.line(f"Detached. {way_back}")
         output.document({"id": handle.id, "detached": True})
         raise typer.Exit(INTERRUPTED) from None
     except HostError as error:
-        advice = f"{error.next_step}\n{handle.id} is not cancelled.\n{how_to_return(handle)}".strip()
+        way_back = way_back or f"{handle.id} is not cancelled.\n{how_to_return(handle)}"
+        advice = f"{error.next_step}\n{way_back}".strip()
         raise HostError(error.message, evidence=error.evidence, next_step=advice) from error
 
 

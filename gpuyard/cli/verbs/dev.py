@@ -1,7 +1,6 @@
 """`dev`: a worker with a shell in place of its command."""
 
 import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +8,7 @@ import typer
 
 from gpuyard.cli import options
 from gpuyard.cli.output import Output
-from gpuyard.errors import HostError, Refused
+from gpuyard.errors import Refused
 
 if TYPE_CHECKING:
     from gpuyard.client.handle import RunHandle
@@ -34,7 +33,7 @@ def dev(
     as_json: options.Json = False,
 ) -> None:
     """Take a worker as the job describes it, and open a shell there. Your edits follow, and its files come back."""
-    from gpuyard.cli.attach import exit_by, open_stack, submitting
+    from gpuyard.cli.attach import attached, exit_by, open_stack, submitting
     from gpuyard.cli.views.plan import submitted
     from gpuyard.cli.views.progress import progress_view
     from gpuyard.cli.views.runs import show_summary
@@ -63,11 +62,11 @@ def dev(
                 with submitting(client, output):
                     handle, _ = RunHandle.submit(client, workers.prepare_dev(client, job, settings or (), idle_s))
                 output.line(submitted(handle.plans))
-            with _holding(handle, output):
+            with attached(handle, output, _how_to_return(handle)):
                 is_up = workers.await_setup(handle)
         client.listener = quiet
         handle = RunHandle(client, handle.selection)
-        with _holding(handle, output):
+        with attached(handle, output, _how_to_return(handle)):
             if is_up and not detach:
                 status, is_up = _use(handle, output, stay)
             if is_up:
@@ -118,22 +117,6 @@ def _how_to_return(handle: "RunHandle") -> str:
     lines = [f"  {what + ':':<13}{command_for(verb, handle)}" for what, verb in verbs.items()]
     idle = wording.duration(handle.plans[0].dev_idle_s or 0)
     return "\n".join([f"{handle.id} goes on until its worker is idle for {idle}.", *lines])
-
-
-@contextlib.contextmanager
-def _holding(handle: "RunHandle", output: Output) -> Iterator[None]:
-    """Neither Ctrl-C nor a lost connection ends the worker, and the user must know that."""
-    from gpuyard.cli.attach import INTERRUPTED
-
-    try:
-        yield
-    except KeyboardInterrupt:
-        output.line(f"Detached. {_how_to_return(handle)}")
-        output.document({"id": handle.id, "detached": True})
-        raise typer.Exit(INTERRUPTED) from None
-    except HostError as error:
-        advice = f"{error.next_step}\n{_how_to_return(handle)}".strip()
-        raise HostError(error.message, evidence=error.evidence, next_step=advice) from error
 
 
 def register(app: typer.Typer) -> None:
