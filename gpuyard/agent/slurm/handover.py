@@ -130,7 +130,8 @@ def _sbatch(share: DiskShare, batch: Batch, name: str, runs: Sequence[str]) -> t
     """The job's id, or else the complaints of an `sbatch` that got no answer."""
     paths = layout.PoolPaths(batch.pool)
     share.make_folder(paths.slurm)
-    log = paths.slurm_log(name, "%a" if len(runs) > 1 else "0")
+    root = str(share.root).replace("%", "%%")  # in a log's name, Slurm would replace the likes of `%j`
+    log = f"{root}/{paths.slurm_log(name, '%a' if len(runs) > 1 else '0')}"
     own = [f"--job-name={name}", f"--chdir={share.root}", f"--output={log}", f"--error={log}", "--open-mode=append"]
     own += ["--export=ALL", *([f"--array=0-{len(runs) - 1}"] if len(runs) > 1 else [])]
     arguments = [str(share.root / batch.code), "slurm", str(share.root), "head", name, *runs]

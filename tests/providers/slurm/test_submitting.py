@@ -39,8 +39,8 @@ def test_workers_get_the_gpus_that_slurm_gave_and_ranks_that_frameworks_can_read
 
 def test_on_the_cluster_itself_a_job_gets_none_of_the_callers_variables(project, site):
     project.job("env")
-    site.move_in(share=f"{project.scratch}/of-$USER")
-    project.share = project.scratch / "of-ml"
+    site.move_in(share=f"{project.scratch}/100%just-$USER")
+    project.share = project.scratch / "100%just-ml"
     inherited = {"SLURM_NTASKS": "7", "SLURM_MEM_PER_NODE": "99999", "SQUEUE_STATES": "F", "MY_TOKEN": "private"}
     log = project.log(project.json("train", env=inherited)["id"])
     assert "SLURM_NTASKS=1\n" in log
