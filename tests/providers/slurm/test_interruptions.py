@@ -70,7 +70,12 @@ def test_preemption_and_the_time_limit_lead_to_a_new_attempt_from_the_checkpoint
 
 def test_after_a_node_has_failed_no_attempt_starts_while_a_worker_of_the_last_may_still_write(project, site):
     project.job(
-        'echo $$; [ $GPUYARD_ATTEMPT = 2 ] && exit; while :; do touch "$GPUYARD_CHECKPOINTS/1"; sleep 0.1; done',
+        """
+        trap '[ $GPUYARD_RANK = 0 ] && touch "$GPUYARD_CHECKPOINTS/saved-on-term" && exit' TERM
+        echo $$
+        [ $GPUYARD_ATTEMPT = 2 ] && exec ls "$GPUYARD_CHECKPOINTS"
+        while :; do touch "$GPUYARD_CHECKPOINTS/1"; sleep 0.1; done
+        """,
         workers=2,
         gpus=4,
     )
@@ -95,6 +100,7 @@ def test_after_a_node_has_failed_no_attempt_starts_while_a_worker_of_the_last_ma
     ended = project.json("status", run["id"])
     assert [attempt["result"] for attempt in ended["history"]] == ["node_lost", "succeeded"]
     assert node not in ended["history"][1]["nodes"]
+    assert "saved-on-term" in project.log(run["id"], attempt=2)
 
 
 def tasks(project):
