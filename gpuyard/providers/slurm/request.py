@@ -20,7 +20,8 @@ def sbatch_options(shape: Shape, timeout_s: float, pool: SlurmPool, partitions: 
     """The pool's `options` win over gpuyard's own choices. A job's `cpus` and `memory` win over those."""
     named = {"partition": pool.partition, "account": pool.account, "qos": pool.qos}
     own = ["--requeue", *(f"--{name}={value}" for name, value in named.items() if value), f"--ntasks={shape.workers}"]
-    replaced = [*(_MEMORY if shape.memory_bytes else ()), *(_CPUS if shape.cpus else ()), "--gres"]
+    cpus = math.ceil(shape.cpus) or _asked_cpus(pool)
+    replaced = [*(_MEMORY if shape.memory_bytes else ()), *(_CPUS if cpus else ()), "--gres"]
     theirs = [option for option in pool.options if _name(option) not in replaced]
     gres = _values(pool.options, "--gres")
     gpus = ":".join(filter(None, [pool.gpu_type, str(shape.gpus)]))
@@ -34,15 +35,13 @@ def sbatch_options(shape: Shape, timeout_s: float, pool: SlurmPool, partitions: 
         own.append(f"--gpus-per-task={gpus}")
     if gres:
         own.append(f"--gres={','.join(gres)}")
-    cpus = math.ceil(shape.cpus)
     if not is_alone and cpus > 1:  # `srun` gives each task whole cores, and waits for ever if the job has too few
         cpus += -cpus % partitions.threads
     if cpus:
         own.append(f"--cpus-per-task={cpus}")
     if shape.memory_bytes:
-        cpus = cpus or int(next(filter(str.isdecimal, _values(theirs, "--cpus-per-task", "-c")), 1))
         name, parts = ("mem", 1) if is_alone else ("mem-per-gpu", shape.gpus) if shape.gpus else ("mem-per-cpu", cpus)
-        own.append(f"--{name}={math.ceil(shape.memory_bytes / parts / 2**20)}M")
+        own.append(f"--{name}={math.ceil(shape.memory_bytes / max(parts, 1) / 2**20)}M")
     if limit_s := _time_limit_s(timeout_s, pool, partitions):
         own.append(f"--time={math.ceil(limit_s / 60)}")
     if is_alone and shape.workers > len(partitions.per_node):
@@ -55,6 +54,10 @@ def sbatch_options(shape: Shape, timeout_s: float, pool: SlurmPool, partitions: 
 
 def asked_time_s(pool: SlurmPool) -> float | None:
     return next(map(seconds, reversed(_values(pool.options, "--time", "-t"))), None)
+
+
+def _asked_cpus(pool: SlurmPool) -> int:
+    return int(next(filter(str.isdecimal, reversed(_values(pool.options, "--cpus-per-task", "-c"))), 0))
 
 
 def _time_limit_s(timeout_s: float, pool: SlurmPool, partitions: Partitions) -> float | None:

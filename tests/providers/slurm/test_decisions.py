@@ -1,5 +1,7 @@
 """What needs no cluster: reading Slurm's text, the request to sbatch, and what becomes of an interrupted run."""
 
+import os
+import signal
 import subprocess
 from dataclasses import replace
 
@@ -8,7 +10,7 @@ from pydantic import ValidationError
 
 from gpuyard.agent.slurm import allocation, endings
 from gpuyard.agent.slurm.commands import SlurmJob, parse_jobs, seconds
-from gpuyard.agent.slurm.scripts import after_prelude
+from gpuyard.agent.slurm.scripts import after_prelude, batch_script
 from gpuyard.plan.value import Plan, Shape
 from gpuyard.providers.slurm.partitions import read_partitions
 from gpuyard.providers.slurm.reasons import waiting_for
@@ -52,7 +54,12 @@ def test_sinfo_gives_nodes_with_their_gpus_and_states():
             {},
             "--ntasks=2 --gpus-per-task=1 --cpus-per-task=2 --mem-per-gpu=1024M --time=25",
         ),
-        (Shape(2, 0, 0, 2**30), 0, {"options": ["-c 4", "-t", "5"]}, "--ntasks=2 --mem-per-cpu=256M -c4 -t5"),
+        (
+            Shape(2, 0, 0, 2**30),
+            0,
+            {"options": ["-c 4", "-t", "5"]},
+            "--ntasks=2 --cpus-per-task=4 --mem-per-cpu=256M -t5",
+        ),
         (
             Shape(1, 4, 0, 2**30),
             10**6,
@@ -86,6 +93,9 @@ def test_workers_that_may_share_a_node_ask_for_whole_cores():
     partitions = read_partitions(SINFO.replace("|1-2|1|", "|1-2|2|"), pool(), "")
     assert "--cpus-per-task=4" in sbatch_options(Shape(4, 1, 3), 0, pool(), partitions)
     assert "--cpus-per-task=3" in sbatch_options(Shape(1, 1, 3), 0, pool(), partitions)
+    options = sbatch_options(Shape(4, 1), 0, pool(options=["-c 3"]), partitions)
+    assert "--cpus-per-task=4" in options
+    assert "-c3" not in options
 
 
 @pytest.mark.parametrize(("rest", "status"), [("", 0), ("false\ntrue", 1)])
@@ -94,6 +104,21 @@ def test_a_prelude_fails_by_its_own_lines_and_not_by_those_of_a_sites_file(tmp_p
     script = after_prelude(f"source {tmp_path}/site.sh\n{rest}", "echo $OK")
     done = subprocess.run(["sh", "-c", script], capture_output=True, text=True, env={"PATH": "/usr/bin:/bin"})
     assert (done.stdout.endswith("yes\n"), done.returncode) == (status == 0, status)
+
+
+def test_a_prelude_that_hangs_ends_the_job_and_one_that_has_finished_is_no_longer_watched(tmp_path):
+    def run_job(prelude, path):
+        """Its output stays open for as long as the watch lasts."""
+        words = ["sh", "-c", batch_script(prelude, "/bin/echo", ["started"])]
+        return subprocess.run(words, capture_output=True, text=True, env={"PATH": path}, timeout=60)
+
+    assert run_job("", "/usr/bin:/bin").stdout.endswith("started\n")
+
+    (tmp_path / "sleep").symlink_to("/bin/true")  # so that ten minutes pass at once
+    os.mkfifo(tmp_path / "silent")
+    hung = run_job(f"read -r <{tmp_path}/silent", f"{tmp_path}:/usr/bin:/bin")
+    assert hung.returncode == -signal.SIGKILL
+    assert "have not finished after 10 minutes" in hung.stderr
 
 
 def test_times_are_read_in_each_of_slurms_forms():
