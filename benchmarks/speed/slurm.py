@@ -24,6 +24,8 @@ from tests.support.slurm import COMMANDS, Cluster, Site
 from tests.support.sshd import Lab
 
 ROUNDS = 9
+# Slurm's passes over batch jobs are at least 3 s apart, and a job's end calls for one. So it is idle only after 6 s.
+RESTS_S = {"on an idle cluster": 7, "soon after another": 3}
 WATCH_S = 60
 SBATCH_WAIT = "sbatch --wait --quiet --output=/dev/null --wrap=true"
 SUBMITIT = """
@@ -67,19 +69,21 @@ def trivial_job() -> None:
             subprocess.run(["chmod", "-R", "a+rwX", folder], check=True)
             rivals["ssh host python, with submitit"] = f"PYTHONPATH={folder} python3 {folder}/trivial.py"
         commands = {"ours": one.train} | {name: functools.partial(over_ssh, line) for name, line in rivals.items()}
-        times: dict[str, list[float]] = {name: [] for name in commands}
 
-        def rest() -> None:
-            """Slurm starts jobs on ticks of its own, so each command comes at a chance moment, to an idle cluster."""
+        def rest(seconds: float) -> None:
+            """Slurm starts jobs on ticks of its own, so each command comes at a chance moment."""
             until(lambda: not site.cluster.jobs())
-            time.sleep(3 + random.random())
+            time.sleep(seconds + random.random())
 
-        for _ in range(ROUNDS + 1):  # the first fills caches
-            for name, command in commands.items():
-                times[name] += medians(1, command, before=rest)
-        ours = statistics.median(times["ours"][1:])
-        for name in rivals:
-            compare("trivial job", ours, name, statistics.median(times[name][1:]))
+        for command in commands.values():  # which fills caches
+            command()
+        for when, rest_s in RESTS_S.items():
+            times: dict[str, list[float]] = {name: [] for name in commands}
+            for _ in range(ROUNDS):
+                for name, command in commands.items():
+                    times[name] += medians(1, command, before=functools.partial(rest, rest_s))
+            for name in rivals:
+                compare(f"trivial job, {when}", statistics.median(times["ours"]), name, statistics.median(times[name]))
 
 
 def thousand_trials() -> None:
