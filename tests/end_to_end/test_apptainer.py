@@ -11,7 +11,7 @@ from uv import find_uv_bin
 
 from tests.support import mpi
 from tests.support.docker import IMAGE
-from tests.support.engines import environment_of
+from tests.support.engines import EXAMPLES, environment_of
 from tests.support.index import Index
 from tests.support.project import ROOT
 from tests.support.registry import PASSWORD, USER, Registry
@@ -124,6 +124,19 @@ def test_the_payload_trains_on_two_nodes_and_a_job_has_packages_a_shell_and_time
     project.run("wait", stopped, status=None)
     assert (project.share / "runs" / stopped / "checkpoints" / "saved").exists()
     assert "the next line" not in project.log(stopped)
+
+
+def test_pytorch_ddp_trains_on_two_nodes(project, registry):
+    run = project.json(
+        "train",
+        EXAMPLES / "pytorch",
+        *(f"--set=image={registry.push_image(IMAGE, 'python:1')}", f"--set=registry={json.dumps(SIGN_IN)}"),
+        *("--set=workers=2", "--set=gpus=0", f"--set=inputs.torch=node:{environment_of('pytorch')}"),
+        '--set=command=test -d /.singularity.d && "$GPUYARD_INPUT_TORCH/bin/python" -m torch.distributed.run train.py',
+        timeout_s=500,
+    )
+    assert len(set(run["history"][0]["nodes"])) == 2
+    assert run["metrics"]["loss"] < 0.1
 
 
 def test_open_mpi_sums_across_two_nodes(project, registry, dockerd):

@@ -121,7 +121,7 @@ def add_ordinary_user(project, lab, dockerd):
 
 
 def _image_files():
-    """A shell, some tools and this Python, with the libraries that they and TensorFlow load."""
+    """A shell, some tools and this Python, with the libraries that they, TensorFlow and PyTorch load."""
     python, stdlib = Path(os.path.realpath(sys.executable)), Path(sysconfig.get_path("stdlib"))
     files = {f"/usr/bin/{tool}": shutil.which(tool) for tool in _TOOLS.split()} | {str(python): python}
     for folder, folders, names in os.walk(stdlib):
@@ -130,10 +130,8 @@ def _image_files():
     binaries = [str(path) for name, path in files.items() if name.endswith(".so") or "/bin/" in name]
     libraries = re.findall(r"(/\S+) \(0x", subprocess.run(["ldd", *binaries], capture_output=True, text=True).stdout)
     system = Path(next(path for path in libraries if "/libc.so" in path)).parent
-    libraries += [
-        str(system / name)
-        for name in ("libstdc++.so.6", "libgcc_s.so.1", "libdl.so.2", "librt.so.1", "libpthread.so.0")
-    ]
+    loaded_later = "libstdc++.so.6 libgcc_s.so.1 libdl.so.2 librt.so.1 libpthread.so.0 libutil.so.1"
+    libraries += [str(system / name) for name in loaded_later.split()]
     files |= {re.sub(r"^/lib", "/usr/lib", path): path for path in libraries}
 
     buffer = io.BytesIO()
