@@ -186,6 +186,10 @@ class Plan:
         return FEATURES.issuperset(self.features)
 
     @property
+    def runs_in_docker(self) -> bool:
+        return bool(self.image) and self.runtime != "apptainer"
+
+    @property
     def pulled_as(self) -> str:
         """The name under which Apptainer's image is saved on the share, if it has one."""
         return (

@@ -25,7 +25,7 @@ def dispose(folder: WorkerFolder) -> None:
     assignment = load(Assignment, folder.assignment)
     for _ in range(_DISPOSE_TRIES):
         # A container that hung on the share could not be removed by its supervisor.
-        is_clear = not (assignment and assignment.plan.image) or remove_containers(assignment.worker_id)
+        is_clear = not (assignment and assignment.plan.runs_in_docker) or remove_containers(assignment.worker_id)
         if is_clear or not (folder.control / "entry.sh").exists():  # without that, it has never run
             with contextlib.suppress(OSError):
                 remove_tree(folder.root)
@@ -43,7 +43,7 @@ def reap(folder: WorkerFolder) -> None:
             processes.send([*processes.descendants(pid), pid], signal.SIGKILL)
     processes.kill_all(lambda: processes.marked(assignment.worker_id))
     last = load(Status, folder.status) or Status(Progress(*folder.key))
-    if assignment.plan.image:
+    if assignment.plan.runs_in_docker:
         remove_containers(assignment.worker_id)
     saver = FileSaver(folder, assignment, lambda _: None)
     saver.look()

@@ -13,7 +13,7 @@ from tests.support import mpi
 from tests.support.docker import IMAGE
 from tests.support.engines import EXAMPLES, environment_of
 from tests.support.index import Index
-from tests.support.project import ROOT
+from tests.support.project import ROOT, until
 from tests.support.registry import PASSWORD, USER, Registry
 
 VALUE = "$(touch /tmp/evaluated) `id` \"a\" 'b' \\n,\nsecond line"
@@ -87,6 +87,17 @@ def test_an_image_is_pulled_once_and_values_reach_it_unchanged(project, registry
     assert (third["image_id"], project.log(third["id"])) == (second["image_id"], "second\n")
     project.run("rm", first["id"], second["id"], again["id"], third["id"])
     assert saved_images(project) == []
+
+
+def test_a_retry_keeps_its_nodes_and_nothing_of_a_worker_is_left_on_them(project, site, registry):
+    registry.push("small:1", "first\n")
+    command = 'echo "requeued ${SLURM_RESTART_COUNT:-0} times"; [ $GPUYARD_ATTEMPT = 2 ]'
+    project.job(command, image=f"{registry.server}/small:1", registry=SIGN_IN, retries=1)
+    run = project.json("train")
+    assert project.log(run["id"], attempt=2) == "requeued 0 times\n"
+    until(lambda: not site.cluster.jobs())
+    (tasks,) = site.scratch.glob("*/*/tasks")
+    assert list(tasks.iterdir()) == []
 
 
 def test_the_payload_trains_on_two_nodes_and_a_job_has_packages_a_shell_and_time_to_save(project, registry):

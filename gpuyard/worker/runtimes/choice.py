@@ -7,8 +7,10 @@ from gpuyard.worker.runtimes.host import HostRuntime
 
 
 def runtime_for(assignment: Assignment) -> Runtime:
-    if assignment.plan.image and assignment.plan.runtime == "apptainer":
+    if assignment.plan.runs_in_docker:
+        return DockerRuntime(assignment)
+    if assignment.plan.image:
         from gpuyard.worker.runtimes.apptainer import ApptainerRuntime
 
         return ApptainerRuntime(assignment)
-    return DockerRuntime(assignment) if assignment.plan.image else HostRuntime(assignment)
+    return HostRuntime(assignment)
