@@ -144,6 +144,7 @@ class Plan:
     engine: str = "none"
     image: str | None = None  # None: on the host
     runtime: str = "docker"  # what runs `image`: that, or apptainer
+    image_digest: str = ""  # what `image` meant at submission, where it is pulled then
     build: Build | None = None
     login: Login | None = None
     root: bool = False

@@ -147,8 +147,11 @@ class Delegating(Protocol):
     Its `wake` asks that scheduler, at a pace that it keeps itself, and records the ends that no worker could.
     """
 
-    def prepare(self, plan: Plan, secrets: dict[str, str], doing: Callable[[str], None]) -> None:
-        """Put on the share what the nodes could not fetch themselves. The plan's packs are there already."""
+    def prepare(self, plan: Plan, secrets: dict[str, str], doing: Callable[[str], None]) -> str:
+        """Put on the share what the nodes could not fetch themselves. The plan's packs are there already.
+
+        Returns the digest of its image, if it has one.
+        """
 
     def check(self, plan: Plan) -> None:
         """Raises Refused for a plan that could never start."""

@@ -55,7 +55,10 @@ def _sbatch_options(typed: list[str]) -> list[str]:
 
 
 SlurmName = Annotated[Text, matching(r"[^\s:|]+", "give the name as Slurm shows it")]
-ClusterPath = Annotated[Text, matching(r"(/|~/|\$[A-Za-z_{]).*", "give a path that starts with /, ~/ or a variable")]
+ClusterPath = Annotated[
+    Text,
+    matching(r"(/|~/|\$[A-Za-z_{])[^\\]*", "give a path that starts with /, ~/ or a variable, and has no backslash"),
+]
 _TEXT_OR_LIST = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
 
 

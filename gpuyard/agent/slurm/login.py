@@ -118,8 +118,8 @@ class LoginNode:
         return place
 
 
-def _reporting(work: Callable[[Callable[[str], None]], None]) -> Iterator[Any]:
-    """What long work says that it is doing, as bytes, with signs of life in between. Then None, or its error."""
+def _reporting(work: Callable[[Callable[[str], None]], str | None]) -> Iterator[Any]:
+    """What long work says that it is doing, as bytes, with signs of life in between. Then its result."""
     said = queue.SimpleQueue[str | None]()
     threads = ThreadPoolExecutor(1)
     (done := threads.submit(work, said.put)).add_done_callback(lambda _: said.put(None))
@@ -128,7 +128,7 @@ def _reporting(work: Callable[[Callable[[str], None]], None]) -> Iterator[Any]:
             yield (said.get(timeout=5) or "").encode(errors="replace")
         yield b""
     try:
-        done.result()
+        result = done.result()
     except GpuyardError as error:
         raise HostError(error.message, evidence=error.evidence, next_step=error.next_step) from None
-    yield None
+    yield result

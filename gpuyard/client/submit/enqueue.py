@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from gpuyard.client.listener import Listener
 from gpuyard.client.packs import await_removals
@@ -27,8 +28,6 @@ def submit(client: StackClient, prepared: Prepared) -> tuple[Selection, bool]:
         return earlier, False
     listener.phase("Deploying")
     delegating = pool if isinstance(pool, Delegating) else None
-    if delegating:
-        delegating.check(plan)
     pool.deploy()
     _check_fit(pool, plan)
     _check_share_inputs(pool.share, plan)
@@ -37,7 +36,8 @@ def submit(client: StackClient, prepared: Prepared) -> tuple[Selection, bool]:
     lacking = pool.share.missing([*packs, upgraded])
     _upload(pool.share, prepared, lacking, listener)
     if delegating:
-        delegating.prepare(plan, secrets, listener.phase)
+        digest = delegating.prepare(plan, secrets, listener.phase)
+        selection = replace(selection, plans=[replace(one, image_digest=digest) for one in selection.plans])
     elif upgraded in lacking:
         await_upgrade(pool, listener)
 

@@ -17,6 +17,7 @@ from gpuyard.errors import Refused
 from gpuyard.plan.arguments import with_arguments
 from gpuyard.plan.build import Submission, choose_pool, make_plans
 from gpuyard.plan.value import Invocation, Origin, Plan
+from gpuyard.providers.base import Delegating, PoolClient
 from gpuyard.providers.data_folder import data_folder
 from gpuyard.share import layout
 from gpuyard.share.secrets import MIN_MASKED
@@ -123,7 +124,13 @@ def prepare_job(
         invocation=invocation,
     )
     plans = [replace(plan, extra=BLANK_FIELDS | plan.extra) for plan in make_plans(file, engine, offer, submission)]
-    return Prepared(Selection(client.pools[offer.pool], plans, plans[0].sweep), packer.packs)
+    return prepared_for(client.pools[offer.pool], plans, packer.packs)
+
+
+def prepared_for(pool: PoolClient, plans: list[Plan], packs: dict[str, Pack]) -> Prepared:
+    if isinstance(pool, Delegating):
+        pool.check(plans[0])
+    return Prepared(Selection(pool, plans, plans[0].sweep), packs)
 
 
 def new_token(key: str | None) -> str:

@@ -14,7 +14,7 @@ from gpuyard.client.snapshot.packages import read_packages
 from gpuyard.client.snapshot.packer import Packer
 from gpuyard.client.stack import Selection, StackClient
 from gpuyard.client.states import read_runs
-from gpuyard.client.submit.prepare import Prepared, new_token
+from gpuyard.client.submit.prepare import Prepared, new_token, prepared_for
 from gpuyard.client.submit.resume import trial_settings
 from gpuyard.engines.registry import BLANK_FIELDS, ENGINES
 from gpuyard.errors import Refused
@@ -70,7 +70,7 @@ def prepare_rerun(
         runs = [_nearest(runs, plan) for plan in plans]
     plans = [_repeating(run, plan, changed) for run, plan in zip(runs, plans, strict=True)]
     _check_on_share(pool, selection, plans[0].packs - packer.packs.keys(), first.resumes)
-    return Prepared(Selection(pool, plans, plans[0].sweep), packer.packs)
+    return prepared_for(pool, plans, packer.packs)
 
 
 def _runs_to_repeat(selection: Selection, only_failed: bool) -> list[StoredRun]:

@@ -2,10 +2,10 @@
 
 import functools
 import math
-import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -112,12 +112,12 @@ class SlurmPoolClient:
     def close(self) -> None:
         self._link.close()
 
-    def prepare(self, plan: Plan, secrets: dict[str, str], doing: Callable[[str], None]) -> None:
+    def prepare(self, plan: Plan, secrets: dict[str, str], doing: Callable[[str], None]) -> str:
         def say(what: str) -> None:
             doing(f"On the login node: {what}")
 
         if plan.image:
-            self._call("pull", to_data(plan), secrets, doing=say)
+            plan = replace(plan, image_digest=self._call("pull", to_data(plan), secrets, doing=say))
         if plan.packages:
             try:
                 self._call("build_packages", to_data(plan), secrets, doing=say)
@@ -125,12 +125,10 @@ class SlurmPoolClient:
                 raise
             except HostError as error:
                 self._warn(f"{error}\nA compute node will try in its turn. That can succeed only if it has a network.")
+        return plan.image_digest
 
     def check(self, plan: Plan) -> None:
         self._batch(plan)
-        command = plan.command if isinstance(plan.command, str) else " ".join(plan.command)
-        if plan.shape.workers > 1 and re.search(r"(^|[;&|\n])\s*srun\s", command):
-            self._warn("The command has `srun`, but it already runs once for each worker. Leave `srun` out.")
 
     def hand_over(self, plans: Sequence[Plan]) -> None:
         self._hand_over(plans[0], {plan.id: 0 for plan in plans}, may_refuse=True)

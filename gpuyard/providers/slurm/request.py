@@ -14,6 +14,7 @@ SPARE_S = 15 * 60  # beyond a job's `timeout`, which counts neither its start no
 
 _MEMORY = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
 _CPUS = ("--cpus-per-task", "-c", "--cpus-per-gpu")
+_BY_GPU = ("--cpus-per-gpu", "--mem-per-gpu", "--gpu-bind", "--gpu-freq")  # with which a job without GPUs would fail
 
 
 def sbatch_options(shape: Shape, timeout_s: float, pool: SlurmPool, partitions: Partitions) -> list[str]:
@@ -22,6 +23,7 @@ def sbatch_options(shape: Shape, timeout_s: float, pool: SlurmPool, partitions: 
     own = ["--requeue", *(f"--{name}={value}" for name, value in named.items() if value), f"--ntasks={shape.workers}"]
     cpus = math.ceil(shape.cpus) or _asked_cpus(pool)
     replaced = [*(_MEMORY if shape.memory_bytes else ()), *(_CPUS if cpus else ()), "--gres"]
+    replaced += () if shape.gpus else _BY_GPU
     theirs = [option for option in pool.options if _name(option) not in replaced]
     gres = _values(pool.options, "--gres")
     gpus = ":".join(filter(None, [pool.gpu_type, str(shape.gpus)]))

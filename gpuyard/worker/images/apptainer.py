@@ -48,14 +48,15 @@ def unpacked_at(assignment: Assignment, digest: str) -> Path:
     return folder / (f"root-{assignment.worker_id}" if assignment.plan.root else digest.rpartition(":")[2])
 
 
-def pull_to_share(share_root: Path, plan: Plan, secrets: Mapping[str, str], doing: Doing) -> None:
-    """Unless the share has what the image's name means now."""
+def pull_to_share(share_root: Path, plan: Plan, secrets: Mapping[str, str], doing: Doing) -> str:
+    """Unless the share has what the image's name means now. Returns its digest."""
     assert plan.image
+    program()  # better missed now than after a wait in the queue
     share, image = DiskShare(share_root), Reference.parse(plan.image)
     if plan.pins and (pinned := plan.pins.image):
         if share.missing([_saved(plan, pinned)]):
             _pull(share, plan, pinned, secrets, doing)
-        return
+        return pinned
     doing(f"Looking up {plan.image}")
     digest = image.digest or current_digest(image, _login(plan, secrets))
     if not digest and not share.missing([_saved(plan, _latest(share, plan))]):
@@ -68,22 +69,21 @@ def pull_to_share(share_root: Path, plan: Plan, secrets: Mapping[str, str], doin
     staged.replace(folder / _LATEST)
     if not is_in_use(share, plan.pulled_as):  # what the name meant before
         share.remove([f"{layout.saved_images(plan.pulled_as)}/{old.name}" for old in _others(folder, digest)])
+    return digest
 
 
-def pulled(share_root: Path, plan: Plan) -> Ready:
-    """What rank 0 will find, after `pull_to_share`."""
+def pulled(plan: Plan) -> Ready:
     assert plan.image
-    digest = (plan.pins and plan.pins.image) or _latest(DiskShare(share_root), plan)
-    return Ready(digest, Reference.parse(plan.image).at(digest))
+    return Ready(plan.image_digest, Reference.parse(plan.image).at(plan.image_digest))
 
 
 def provide(preparation: Preparation, first_ranks: Callable[[], Ready]) -> Ready:
-    """The same image for every worker and attempt: the one that rank 0 found first."""
+    """The same image for every worker and attempt: that of the submission, unless rank 0 had to pull another."""
     assignment, plan = preparation.assignment, preparation.assignment.plan
     assert plan.image
     share = DiskShare(Path(assignment.config.share))
     wanted = assignment.image or (first_ranks() if preparation.folder.key.rank else None)
-    digest = wanted.image if wanted else _latest(share, plan)
+    digest = wanted.image if wanted else plan.image_digest
     try:
         if share.missing([_saved(plan, digest)]):
             preparation.recorder.say(f"The share no longer has {plan.image}, so this node tries to pull it.")

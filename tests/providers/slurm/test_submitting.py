@@ -80,6 +80,10 @@ def test_what_can_never_start_is_refused_at_once_and_leaves_nothing(project, sit
     assert site.cluster.jobs() == {}
     assert not [*project.share.glob("pools/*/active/*"), *project.share.glob("keys/*")]
 
+    site.declare(options=["--ntasks-per-node=1"])
+    assert "can never fit" in project.run("train", "--dry-run", "--set=workers=4", status=2).stderr
+    site.declare(share="/scratch/a\\b")
+    assert "no backslash" in project.run("train", status=2).stderr
     site.declare(prelude="module load nothing")
     assert "failed with status 127, at: module load nothing" in project.run("train", status=3).stderr
     site.declare(share="$SCRATCH/gpuyard")
