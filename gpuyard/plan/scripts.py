@@ -7,6 +7,7 @@ from gpuyard.plan.pipelines import Command, find_pipelines
 from gpuyard.plan.value import Plan
 
 VENV = "venv"  # in the control folder
+SLURM_BIN = "slurm-bin"  # likewise
 
 # bash computes these on each use until they are unset, or sets them when it starts.
 _BASHS_OWN = {"BASH_ALIASES", "BASH_CMDS", "COMP_WORDBREAKS", "DIRSTACK", "EPOCHREALTIME", "EPOCHSECONDS", "GROUPS"}
@@ -30,6 +31,16 @@ def _export(name: str, value: str) -> str:
 def activation_script(control: str) -> str:
     """Puts the job's packages first. It follows the variables, since those may set PATH."""
     return f'export VIRTUAL_ENV={shlex.quote(f"{control}/{VENV}")}\nexport PATH="$VIRTUAL_ENV/bin:$PATH"\n'
+
+
+def slurm_script(control: str, code: str) -> str:
+    """For scripts that were written for sbatch. The function outlasts a change of the PATH."""
+    folder = shlex.quote(f"{control}/{SLURM_BIN}")
+    return (
+        f'export SLURM_SUBMIT_DIR={shlex.quote(code)} _gpuyard_real_srun="$(command -v srun)"\n'
+        f'export PATH={folder}:"$PATH"\n'
+        f'[ -z "${{BASH_VERSION:-}}" ] || {{ srun() {{ /bin/sh {folder}/srun "$@"; }}; export -f srun; }}\n'
+    )
 
 
 def command_script(command: str | list[str]) -> str:

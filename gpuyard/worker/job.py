@@ -12,7 +12,14 @@ from pathlib import Path
 from gpuyard.engines.registry import ENGINES
 from gpuyard.node import network
 from gpuyard.plan.container import MARK
-from gpuyard.plan.scripts import activation_script, command_script, settings_script, variables_script
+from gpuyard.plan.scripts import (
+    SLURM_BIN,
+    activation_script,
+    command_script,
+    settings_script,
+    slurm_script,
+    variables_script,
+)
 from gpuyard.plan.seat import Seat
 from gpuyard.plan.value import Plan
 from gpuyard.plan.worker import Folders, environment, threads
@@ -41,8 +48,9 @@ def write_control(
     seat = replace(seat, node_cpus=assignment.node_cpus, node_gpus=assignment.node_gpus)
     setup, launcher = setup_script(plan, seat, adapters), engine.launcher(plan, seat)
     program = f"{_LAUNCHER_FOLDER}/{launcher.program.name}" if launcher else ""
+    exports = variables_script(variables) + (activation_script(seen.control) if plan.packages else "")
     files = {
-        "variables.sh": variables_script(variables) + (activation_script(seen.control) if plan.packages else ""),
+        "variables.sh": exports + (slurm_script(seen.control, seen.code) if assignment.task_home else ""),
         "settings.sh": settings_script(plan, setup, threads(plan, engine, seat), program),
         "setup.sh": setup if setup.strip() else "",
         "command.sh": command_script(plan.command),
@@ -59,6 +67,9 @@ def write_control(
     control.make_folder("home")
     for name in ("entry.sh", "checkpoints.sh", "failures.sh"):
         shutil.copyfile(_FILES / name, folder.control / name)
+    if assignment.task_home:
+        shutil.copyfile(_FILES / "srun.sh", srun := control.make_folder(SLURM_BIN) / "srun")
+        srun.chmod(0o700)
     wanted = {"hook/stacks": plan.stall_timeout_s, "hook/checkpoints": plan.checkpoints}
     if parts := {name: b"" for name, is_wanted in wanted.items() if is_wanted}:
         control.write({"hook/sitecustomize.py": (_FILES / "sitecustomize.py").read_bytes(), **parts})

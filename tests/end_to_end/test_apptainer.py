@@ -89,6 +89,19 @@ def test_an_image_is_pulled_once_and_values_reach_it_unchanged(project, registry
     assert saved_images(project) == []
 
 
+def test_a_run_that_waits_keeps_the_image_of_its_submission_when_the_tag_moves(project, site, registry):
+    project.job("srun cat /version", image=f"{registry.server}/small:1", registry=SIGN_IN)
+    site.stand_before("sbatch", 'exec $real --hold "$@"')
+    runs = {}
+    for version in ("first\n", "second\n"):
+        registry.push("small:1", version)
+        runs[version] = project.json("train", "--detach")
+    for version, run in runs.items():
+        site.cluster.run("scontrol", "release", run["slurm_job"], user="ml")
+        project.run("wait", run["id"])
+        assert project.log(run["id"]) == version
+
+
 def test_a_retry_keeps_its_nodes_and_nothing_of_a_worker_is_left_on_them(project, site, registry):
     registry.push("small:1", "first\n")
     command = 'echo "requeued ${SLURM_RESTART_COUNT:-0} times"; [ $GPUYARD_ATTEMPT = 2 ]'

@@ -12,15 +12,19 @@ from pathlib import Path
 from gpuyard.node import network
 from gpuyard.plan.value import Plan
 
-# Of these, a worker's job gets only those that `job_variables` names.
+# Of these, a worker's job gets only the harmless, and those that `job_variables` sets. JOBID must stay for as long as
+# NODELIST does, or a lone process of Open MPI 4 aborts.
 _SLURMS = re.compile(r"(SLURM|SRUN|SBATCH|PMIX?)_\w+")
 _HARMLESS = re.compile(
-    r"SLURM_(CONF\w*|CLUSTER_NAME|TMPDIR|RESTART_COUNT|CPUS_PER_TASK|CPUS_ON_NODE|ARRAY_\w+|STEP_NODELIST|NODELIST"
+    r"SLURM_(CONF\w*|CLUSTER_NAME|TMPDIR|RESTART_COUNT|CPUS_PER_TASK|CPUS_ON_NODE|ARRAY_\w+|STEP_NODELIST|NODELIST|JOBID"
     r"|JOB_(ID|ACCOUNT|PARTITION|QOS|USER|NODELIST|END_TIME))"
 )
 # With these `srun` would bind GPUs to tasks. That can cut NCCL off from a node's other ranks, and Slurm 22.05 then
 # gives some tasks none at all. Without them each task is shown all that the job has on its node.
 _BINDING = ("SLURM_GPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_TRES_BIND", "SLURM_GPU_BIND")
+# Or `mpirun` would take the whole job's nodes for its own, and have `srun` start its ranks there.
+_MPI_WITHOUT_SLURM = {f"{library}_MCA_{part}": "^slurm" for library in ("OMPI", "PRTE") for part in ("plm", "ras")}
+_MPI_WITHOUT_SLURM |= {"HYDRA_LAUNCHER": "fork", "HYDRA_RMK": "user"}
 
 
 @dataclass(frozen=True)
@@ -80,12 +84,12 @@ def job_variables(env: Mapping[str, str], plan: Plan) -> dict[str, str]:
     shown = {"SLURM_NODEID": rank, "SLURM_NNODES": workers, "SLURM_JOB_NUM_NODES": workers}
     shown |= {"SLURM_STEP_NUM_NODES": workers, "SLURM_GPUS_ON_NODE": str(plan.shape.gpus)}
     shown["SLURM_JOB_NAME"] = "interactive"  # on which Lightning takes neither ranks nor requeueing from Slurm
-    shown["SLURM_OVERLAP"] = "1"  # or an `srun` in the command would wait for ever for the CPUs that its worker has
+    shown["SLURM_OVERLAP"] = "1"  # or Slurm's own `srun` would wait for ever for the CPUs that its worker has
     if plan.engine == "none" or plan.shape.gpus <= 1:
         shown |= {"SLURM_PROCID": rank, "SLURM_NTASKS": workers, "SLURM_NPROCS": workers, "SLURM_LOCALID": "0"}
         shown["SLURM_NTASKS_PER_NODE"] = "1"
     kept = {name: value for name, value in env.items() if not _SLURMS.fullmatch(name) or _HARMLESS.fullmatch(name)}
-    return kept | shown
+    return _MPI_WITHOUT_SLURM | kept | shown
 
 
 def address_of(env: Mapping[str, str], interface: str) -> tuple[str, str]:

@@ -10,7 +10,8 @@ _WATCH = _PRELUDE.with_name("watch.sh")
 
 def after_prelude(prelude: str, script: str) -> str:
     """For `sh`: run a script in the environment that a login shell and then the prelude leave."""
-    return f'exec bash -lc {shlex.quote(_PRELUDE.read_text())} bash "$PATH" {shlex.join([prelude, "sh", "-c", script])}'
+    words = shlex.join([prelude, "bash", "--posix", "-c", script])  # `sh` may drop exported functions, like `module`
+    return f'exec bash -lc {shlex.quote(_PRELUDE.read_text())} bash "$PATH" {words}'
 
 
 def batch_script(prelude: str, python: str, arguments: Sequence[str]) -> str:

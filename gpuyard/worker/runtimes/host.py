@@ -1,6 +1,7 @@
 """A worker as processes on the host."""
 
 import os
+import shutil
 import signal
 from collections.abc import Sequence
 
@@ -19,7 +20,8 @@ class HostRuntime:
         return seat
 
     def create(self, folders: Folders, image: str) -> tuple[list[str], Folders]:
-        return ["/bin/sh", f"{folders.control}/entry.sh", folders.control], folders
+        """`sh` may drop exported functions, like a cluster's `module`."""
+        return [shutil.which("bash") or "/bin/sh", f"{folders.control}/entry.sh", folders.control], folders
 
     def script_runner(self, folders: Folders, image: str) -> tuple[list[str], Folders]:
         return ["/bin/sh", "-s"], folders

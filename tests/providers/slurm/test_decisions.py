@@ -60,6 +60,7 @@ def test_sinfo_gives_nodes_with_their_gpus_and_states():
             {"options": ["-c 4", "-t", "5"]},
             "--ntasks=2 --cpus-per-task=4 --mem-per-cpu=256M -t5",
         ),
+        (Shape(2, 0), 0, {"options": ["--cpus-per-gpu=2", "--mem-per-gpu=2G"]}, "--ntasks=2 --time=2880"),
         (
             Shape(1, 4, 0, 2**30),
             10**6,
@@ -201,4 +202,4 @@ def test_processes_that_an_engine_starts_for_each_gpu_do_not_all_get_their_tasks
     env = {"SLURM_PROCID": "1", "SLURM_NTASKS": "2", "PMI_RANK": "1", "SLURM_JOBID": "7", "SLURM_JOB_ID": "7"}
     shown = allocation.job_variables(env, Plan("run", "run", "true", engine="pytorch", shape=Shape(2, 4)))
     assert (shown["SLURM_NODEID"], shown["SLURM_JOB_ID"]) == ("1", "7")
-    assert shown.keys().isdisjoint(["SLURM_PROCID", "SLURM_NTASKS", "PMI_RANK", "SLURM_JOBID"])
+    assert shown.keys().isdisjoint(["SLURM_PROCID", "SLURM_NTASKS", "PMI_RANK"])

@@ -1,9 +1,13 @@
 #!/bin/sh
-# What mpirun calls in place of ssh. Arguments: a host, and the words of a shell line to run there.
+# What mpirun calls in place of ssh. Arguments: ssh's options, which are not used, a host, and the words of a shell
+# line to run there.
 # shellcheck disable=SC1091,SC2154
 
 . "$_gpuyard_mpi/common.sh"
 trap '' TERM # mpirun would take its end for the loss of that worker
+while :; do
+  case $1 in -[BbcDEeFIiJLlmOopQRSWw]) shift 2 ;; -*) shift ;; *) break ;; esac
+done
 _mpi_host=$1
 shift
 # shellcheck disable=SC2016 # mpirun asks which syntax its line must have

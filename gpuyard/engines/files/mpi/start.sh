@@ -9,7 +9,7 @@ trap '_mpi_was_told=1' TERM
 
 # Open MPI would ask Slurm to start its daemons, and take the job's step for its world.
 for _mpi_name in $(env | while IFS='=' read -r name _; do
-  case $name in *[!A-Z0-9_]* | SLURM_CONF | SLURM_JOB_ID | SLURM_TMPDIR) ;; SLURM_* | PMI_* | PMIX_*) echo "$name" ;; esac
+  case $name in *[!A-Z0-9_]* | SLURM_CONF | SLURM_JOB_ID | SLURM_JOB_NODELIST | SLURM_OVERLAP | SLURM_SUBMIT_DIR | SLURM_TMPDIR) ;; SLURM_* | PMI_* | PMIX_*) echo "$name" ;; esac
 done); do
   case $_mpi_name in PMIX_MCA_*) ;; *) unset "$_mpi_name" ;; esac
 done
@@ -24,7 +24,11 @@ chmod 700 "$_gpuyard_mpi"/bin/* "$_gpuyard_mpi"/agent/* || exit
 if [ ! -x "$_gpuyard_mpi/bin/mpirun" ]; then
   _mpi_fail "MPI cannot be launched from a disk that is mounted noexec. Set the pool's \`scratch\` to another."
 fi
-export PATH="$_gpuyard_mpi/bin:$_gpuyard_mpi/agent:$PATH"
+export PATH="$_gpuyard_mpi/bin:$_gpuyard_mpi/agent:$PATH" _gpuyard_starts_tasks="$_gpuyard_mpi/bin/mpirun"
+case $_gpuyard_mpi in
+  *[\ :]*) ;; # at which Open MPI would split the agent's path, so it is found by the PATH alone
+  *) export OMPI_MCA_plm_rsh_agent="$_gpuyard_mpi/agent/gpuyard-mpi-agent" PRTE_MCA_plm_ssh_agent="$_gpuyard_mpi/agent/gpuyard-mpi-agent" ;;
+esac
 
 export _gpuyard_mpi_interface="$_mpi_interface"
 
