@@ -1,6 +1,7 @@
 """`forward`, to real servers."""
 
 import contextlib
+import http.client
 import json
 import os
 import socket
@@ -101,7 +102,7 @@ def test_a_tunnel_outlives_a_lost_connection_and_follows_a_retry(project, lab, d
     url = announced(project.start("forward", run, port, "--json"))["url"]
 
     def attempt():
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, http.client.HTTPException):  # a worker may end in the middle of an answer
             return page(url)
 
     assert attempt() == "1"
