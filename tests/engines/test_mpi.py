@@ -231,3 +231,8 @@ def test_an_imported_batch_ai_job_keeps_its_launch(project):
         job = yaml.safe_load(project.run("import", "batchai", old, "--mount=scripts=./scripts").stdout)
         project.job(**job | {"setup": f"{setup}\n{job['setup']}"})
         assert project.log(project.json("train")["id"]).count("sum 2") == 2
+
+
+def test_a_jobs_own_launch_agent_is_kept(project):
+    project.job("echo $OMPI_MCA_plm_rsh_agent", engine="mpi", env={"OMPI_MCA_plm_rsh_agent": "ssh"})
+    assert project.log(project.json("train")["id"]) == "ssh\n"

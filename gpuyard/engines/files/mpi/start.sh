@@ -27,7 +27,10 @@ fi
 export PATH="$_gpuyard_mpi/bin:$_gpuyard_mpi/agent:$PATH" _gpuyard_starts_tasks="$_gpuyard_mpi/bin/mpirun"
 case $_gpuyard_mpi in
   *[\ :]*) ;; # at which Open MPI would split the agent's path, so it is found by the PATH alone
-  *) export OMPI_MCA_plm_rsh_agent="$_gpuyard_mpi/agent/gpuyard-mpi-agent" PRTE_MCA_plm_ssh_agent="$_gpuyard_mpi/agent/gpuyard-mpi-agent" ;;
+  *) # unless the job has named an agent of its own
+    [ ! -f "$_gpuyard_mpi/agent/${OMPI_MCA_plm_rsh_agent:-}" ] || OMPI_MCA_plm_rsh_agent=$_gpuyard_mpi/agent/$OMPI_MCA_plm_rsh_agent
+    [ ! -f "$_gpuyard_mpi/agent/${PRTE_MCA_plm_ssh_agent:-}" ] || PRTE_MCA_plm_ssh_agent=$_gpuyard_mpi/agent/$PRTE_MCA_plm_ssh_agent
+    ;;
 esac
 
 export _gpuyard_mpi_interface="$_mpi_interface"
