@@ -72,9 +72,9 @@ def pull_to_share(share_root: Path, plan: Plan, secrets: Mapping[str, str], doin
     return digest
 
 
-def pulled(plan: Plan) -> Ready:
+def pulled(plan: Plan, digest: str) -> Ready:
     assert plan.image
-    return Ready(plan.image_digest, Reference.parse(plan.image).at(plan.image_digest))
+    return Ready(digest, Reference.parse(plan.image).at(digest))
 
 
 def provide(preparation: Preparation, first_ranks: Callable[[], Ready]) -> Ready:
@@ -91,7 +91,7 @@ def provide(preparation: Preparation, first_ranks: Callable[[], Ready]) -> Ready
         _unpack(share.root / _saved(plan, digest), unpacked_at(assignment, digest), preparation)
     except HostError as error:
         raise SetupFailure(" ".join(["has no image:", error.message, *error.evidence, error.next_step])) from None
-    return Ready(digest, Reference.parse(plan.image).at(digest))
+    return pulled(plan, digest)
 
 
 def _saved(plan: Plan, digest: str) -> str:

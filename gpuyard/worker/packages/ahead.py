@@ -43,7 +43,7 @@ def build_ahead(root: Path, plan: Plan, secrets: Mapping[str, str], doing: Calla
         # The run has no folder on the share yet.
         folders = replace(folders_of(folder, assignment), output=str(folder.root), checkpoints=str(folder.root))
         folders = replace(folders, cache=str(cache))
-        image = apptainer.pulled(plan) if plan.image else Ready()
+        image = apptainer.pulled(plan, plan.image_digest) if plan.image else Ready()
         scripts = Scripts(preparation, runtime_for(assignment), folders, image.image, threading.Lock())
 
         def unpack_all() -> None:
