@@ -15,23 +15,10 @@ from tests.support.engines import EXAMPLES, environment_of
 from tests.support.index import Index
 from tests.support.project import ROOT, until
 from tests.support.registry import PASSWORD, USER, Registry
+from tests.support.saver import SAVER
 
 VALUE = "$(touch /tmp/evaluated) `id` \"a\" 'b' \\n,\nsecond line"
 SIGN_IN = {"username": USER, "password_secret": "REGISTRY_PASSWORD"}
-
-SAVER = """
-    import os, pathlib, signal, sys, time
-
-    def save(*_):
-        time.sleep(1)
-        import decimal  # the image is still there
-        pathlib.Path(os.environ["GPUYARD_CHECKPOINTS"], "saved").touch()
-        sys.exit(0)
-
-    signal.signal(signal.SIGTERM, save)
-    print("training")
-    time.sleep(600)
-"""
 
 
 @pytest.fixture

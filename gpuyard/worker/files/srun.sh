@@ -45,7 +45,7 @@ read_options "$@"
 # Scripts ask a named node for its address in this way.
 if [ -n "$is_slurms" ]; then
   [ -n "$_gpuyard_real_srun" ] || refuse "Slurm's own is not here, so it cannot reach another node. \$GPUYARD_HOSTS has the workers' addresses."
-  SLURM_OVERLAP=1 exec "$_gpuyard_real_srun" "$@"
+  exec "$_gpuyard_real_srun" "$@"
 fi
 shift "$used"
 [ $# != 0 ] || refuse "it was given no command."
@@ -73,8 +73,10 @@ fi
 before=''
 for word; do # PyTorch's example, which most scripts follow, has `--rdzv_id $RANDOM`
   shift
+  typed=$word
   case $before in --rdzv[_-]id) word=$SLURM_JOB_ID ;; esac
   case $word in --rdzv[_-]id=*) word=${word%%=*}=$SLURM_JOB_ID ;; esac
+  [ "$word" = "$typed" ] || echo "[gpuyard] srun: --rdzv_id is now $SLURM_JOB_ID, since all workers need the same." >&2
   before=$word
   set -- "$@" "$word"
 done

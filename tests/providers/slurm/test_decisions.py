@@ -201,5 +201,5 @@ def test_gpus_that_cgroups_have_renumbered_are_passed_on_as_given_and_never_shar
 def test_processes_that_an_engine_starts_for_each_gpu_do_not_all_get_their_tasks_rank():
     env = {"SLURM_PROCID": "1", "SLURM_NTASKS": "2", "PMI_RANK": "1", "SLURM_JOBID": "7", "SLURM_JOB_ID": "7"}
     shown = allocation.job_variables(env, Plan("run", "run", "true", engine="pytorch", shape=Shape(2, 4)))
-    assert (shown["SLURM_NODEID"], shown["SLURM_JOB_ID"]) == ("1", "7")
+    assert (shown["SLURM_NODEID"], shown["SLURM_JOB_ID"], shown["SLURM_JOBID"]) == ("1", "7", "7")
     assert shown.keys().isdisjoint(["SLURM_PROCID", "SLURM_NTASKS", "PMI_RANK"])

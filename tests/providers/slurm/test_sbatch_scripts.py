@@ -6,22 +6,10 @@ import pytest
 
 from tests.support import mpi
 from tests.support.engines import EXAMPLES, environment_of
+from tests.support.saver import SAVER
 from tests.support.sshd import free_port
 
 TASK = 'echo "task $SLURM_PROCID of $SLURM_NTASKS with $CUDA_VISIBLE_DEVICES, $1" | tee "task-$SLURM_JOBID"'
-
-SAVER = """
-    import os, pathlib, signal, sys, time
-
-    def save(*_):
-        time.sleep(1)
-        pathlib.Path(os.environ["GPUYARD_CHECKPOINTS"], "saved").touch()
-        sys.exit(0)
-
-    signal.signal(signal.SIGTERM, save)
-    print("training")
-    time.sleep(600)
-"""
 
 WORLD = "from mpi4py import MPI\nprint(f'rank {MPI.COMM_WORLD.rank} of {MPI.COMM_WORLD.size}\\n', end='')"
 ON_LOOPBACK = {"OMPI_MCA_oob_tcp_if_include": "lo", "OMPI_MCA_btl_tcp_if_include": "lo"}
@@ -65,6 +53,7 @@ def test_torchrun_under_srun_trains_one_model_on_two_nodes(project, site, option
     project.write("job.sh", script)
     project.job("bash job.sh", setup=f"PATH={environment_of('pytorch')}/bin:$PATH", workers=2, gpus=4)
     logs = project.run("train", timeout_s=500).stdout
+    assert logs.count("--rdzv_id is now") == 2
     found = re.findall(r"process (\d of \d) on cpu has weights (.*)", logs)
     assert sorted(found) == [(f"{rank} of 2", found[0][1]) for rank in range(2)]
 
