@@ -26,7 +26,7 @@ SHIPPED = (
     "spec/__init__.py",
     "spec/requirement.py",
     *(f"plan/{name}.py" for name in ("__init__", "container", "engine", "fit", "pipelines", "placement")),
-    *(f"plan/{name}.py" for name in ("scripts", "seat", "value", "worker")),
+    *(f"plan/{name}.py" for name in ("goals", "scripts", "seat", "value", "worker")),
 )
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection
 
-from gpuyard.pools.active import RunWatch, Survey, sweep_cancellers
+from gpuyard.pools.active import Survey
 from gpuyard.pools.inbox import Notice, notices_for
+from gpuyard.pools.run_watch import RunWatch, sweep_cancellers
 from gpuyard.runs.reader import RunReader
 from gpuyard.runs.transitions import Watched
 from gpuyard.share import layout

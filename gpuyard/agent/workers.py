@@ -95,6 +95,7 @@ class NodeWorkers:
             node_gpus=sum(bool(gpu.uuid) for gpu in node.gpus),
             has_peers=settings.has_peers,
             earlier_s=sum(attempt.ran_s for attempt in run.step.attempts),
+            earlier_usd=run.spent_usd,
             image=run.settled if run.step.image or run.step.packages else None,
         )
         self.start(key, assignment, secrets)

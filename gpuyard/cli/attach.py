@@ -79,5 +79,5 @@ def submitting(client: StackClient, output: Output) -> Iterator[None]:
 
 
 def exit_by(states: Sequence[RunState]) -> None:
-    if any(state.state != "succeeded" for state in states):
+    if any(state.state != "succeeded" and not (state.is_pruned and len(states) > 1) for state in states):
         raise typer.Exit(1)

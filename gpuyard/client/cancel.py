@@ -14,7 +14,8 @@ from gpuyard.client.listener import Listener
 from gpuyard.client.stack import Selection, StackClient
 from gpuyard.client.states import existing, retire
 from gpuyard.errors import HostError, Refused, Unreachable
-from gpuyard.pools.active import LOOK_AHEAD, RunWatch
+from gpuyard.pools.active import LOOK_AHEAD
+from gpuyard.pools.run_watch import RunWatch
 from gpuyard.providers.base import PoolClient
 from gpuyard.runs.journal import Cancel
 from gpuyard.runs.state import RunState

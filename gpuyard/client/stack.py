@@ -4,8 +4,8 @@ import heapq
 import itertools
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from types import TracebackType
 
 from gpuyard.client.caller import Caller
@@ -16,6 +16,8 @@ from gpuyard.errors import HostError, Refused
 from gpuyard.plan.value import Plan
 from gpuyard.providers.base import PoolClient
 from gpuyard.providers.registry import open_pools
+from gpuyard.runs.journal import StoredRun
+from gpuyard.runs.sweeps import read_sweep
 from gpuyard.share import layout
 from gpuyard.share.protocol import Span
 from gpuyard.share.records import unseal
@@ -36,10 +38,20 @@ class Selection:
     plans: list[Plan]
     sweep: str | None = None
     doubt: str = ""  # if it was found as `last`: why it may not be the caller's own last run
+    stack_pools: Mapping[str, PoolClient] = field(default_factory=dict, compare=False)
 
     @property
     def id(self) -> str:
         return self.sweep or self.plans[0].id
+
+    @property
+    def pools(self) -> list[PoolClient]:
+        """The one that it was submitted to, and those that its runs may move to."""
+        return [self.pool, *(self.stack_pools[name] for name in self.plans[0].pools[1:] if name in self.stack_pools)]
+
+    def pool_of(self, run: StoredRun) -> PoolClient:
+        """The one that a run is in now."""
+        return self.stack_pools.get(run.plan.pool, self.pool) if run.step.moves else self.pool
 
 
 class StackClient:
@@ -135,6 +147,8 @@ class StackClient:
             if plans and on_sweep and plans[0].sweep == name:
                 on_sweep(self._selection(pool, plans).pool, name)
                 on_sweep = None
+            if not on_sweep and (found := self._recorded_sweep(pool, name)):
+                return found
             for run in sorted(run for run in pool.share.names(layout.RUNS) if run.startswith(name)):
                 whole = sweep if layout.is_trial(run) and (sweep := layout.sweep_of(run)).startswith(name) else run
                 if candidates.setdefault(whole, (pool, []))[0] is pool:  # other hosts may show the same share again
@@ -150,15 +164,27 @@ class StackClient:
             )
         whole = name if name in candidates else next(iter(candidates))
         pool, ids = candidates[whole]
-        if layout.is_trial(ids[0]) and layout.sweep_of(ids[0]) in self._gated_sweeps(pool):
-            raise Refused(
-                _incomplete(layout.sweep_of(ids[0])),
-                next_step="If its client has died, submit it again. The pool's nodes clear what is left.",
-            )
+        if layout.is_trial(ids[0]):
+            self._refuse_if_gated(pool, layout.sweep_of(ids[0]))
         first = self._selection(pool, self._plans(pool, ids[:1]), whole if whole != ids[0] else None)
         if first.sweep and on_sweep:
             on_sweep(first.pool, first.sweep)
         return replace(first, plans=[*first.plans, *self._plans(pool, ids[1:])])
+
+    def _recorded_sweep(self, pool: PoolClient, name: str) -> Selection | None:
+        """It spares the listing of all runs. Trials that have been removed are left out."""
+        if (record := read_sweep(pool.share, name)) is None:
+            return None
+        self._refuse_if_gated(pool, name)
+        plans = self._plans(pool, record.trials, all_exist=False)
+        return self._selection(pool, plans, name) if plans else None
+
+    def _refuse_if_gated(self, pool: PoolClient, sweep: str) -> None:
+        if sweep in self._gated_sweeps(pool):
+            raise Refused(
+                _incomplete(sweep),
+                next_step="If its client has died, submit it again. The pool's nodes clear what is left.",
+            )
 
     def _complete_ids(self, pool: PoolClient) -> Iterator[str]:
         """The history, without the sweeps that are still being submitted."""
@@ -194,7 +220,7 @@ class StackClient:
 
     def _selection(self, reached_by: PoolClient, plans: list[Plan], sweep: str | None = None) -> Selection:
         """A run whose pool has since left the stack can still be read through another pool on its share."""
-        return Selection(self.pools.get(plans[0].pool, reached_by), plans, sweep)
+        return Selection(self.pools.get(plans[0].pool, reached_by), plans, sweep, stack_pools=self.pools)
 
     def _reachable_shares(self) -> Iterator[PoolClient]:
         pools = list({pool.share_id: pool for pool in reversed(self.pools.values())}.values())[::-1]

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from gpuyard.client.listener import Listener
 from gpuyard.engines.registry import ENGINES
-from gpuyard.plan.build import choose_pool, engine_fields, job_warnings
+from gpuyard.plan.build import choose_pools, engine_fields, job_warnings
+from gpuyard.plan.search import search_notes, search_of
 from gpuyard.providers.base import Warn
 from gpuyard.providers.registry import open_pools
 from gpuyard.spec.job import check_pool, load_job
@@ -39,6 +40,7 @@ def validate_files(jobs: Sequence[Path], stack: str | None, warn: Warn) -> list[
     for path in jobs:
         try:
             files.append(load_job(path))
+            search_of(files[-1])
             if target:
                 check_pool(files[-1], list(target.stack.pools))
         except SpecError as error:
@@ -46,12 +48,12 @@ def validate_files(jobs: Sequence[Path], stack: str | None, warn: Warn) -> list[
     if problems:
         raise SpecError(problems)
     for file in files:
-        for warning in job_warnings(file.job):
+        for warning in [*job_warnings(file.job), *search_notes(file.job)]:
             warn(f"{file.document.file}: {warning}")
     if target and files and target.stack.knows_its_nodes:
         pools = open_pools(target, Listener().warn)
         for file in files:
-            offers = (pool.offer() for pool in pools.values() if file.job.pool in (None, pool.name))
-            engine = ENGINES[file.job.engine]
-            engine_fields(file, engine, choose_pool(file.job, engine, offers))
+            engine, offers = ENGINES[file.job.engine], (pools[name].offer() for name in file.job.pool or pools)
+            for offer in choose_pools(file.job, engine, offers, warn):
+                engine_fields(file, engine, offer)
     return [os.path.relpath(path) for path in [*stacks.values(), *jobs]]

@@ -1,9 +1,8 @@
 """A job file and a stack's pools become plans, one for each run."""
 
-import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import PurePath
 from typing import Any
 
@@ -13,7 +12,21 @@ from gpuyard.plan import fit
 from gpuyard.plan.engine import Engine
 from gpuyard.plan.offer import Offer
 from gpuyard.plan.placement import place
-from gpuyard.plan.value import Build, Input, Invocation, Keep, KeepRule, Login, Origin, Packages, Plan, Shape, Snapshot
+from gpuyard.plan.search import search_notes, search_of, trials, values_of
+from gpuyard.plan.value import (
+    Build,
+    Fallback,
+    Input,
+    Invocation,
+    Keep,
+    KeepRule,
+    Login,
+    Origin,
+    Packages,
+    Plan,
+    Shape,
+    Snapshot,
+)
 from gpuyard.spec.job import Job, JobFile
 from gpuyard.spec.problems import SpecError, suggest
 
@@ -68,7 +81,36 @@ def choose_pool(job: Job, engine: Engine, offers: Iterable[Offer]) -> Offer:
     )
 
 
-def make_plans(file: JobFile, engine: Engine, offer: Offer, submission: Submission) -> list[Plan]:
+def choose_pools(job: Job, engine: Engine, offers: Iterable[Offer], warn: Callable[[str], None]) -> list[Offer]:
+    """Of a job's own list all that fit, in the order of fallback. Without a list, only the first."""
+    if len(job.pool) < 2:
+        return [choose_pool(job, engine, offers)]
+    offers = list(offers)
+    choose_pool(job, engine, offers)
+    fitting = []
+    for offer in offers:
+        if fit.capacity(shape := shape_on(job, engine, offer), offer.per_node) >= job.workers:
+            fitting.append(offer)
+        else:
+            warn(f"Pool {offer.pool} is left out, since the job does not fit: {fit.arithmetic(shape, offer.per_node)}.")
+    return fitting
+
+
+def make_plans(file: JobFile, engine: Engine, offers: Sequence[Offer], submission: Submission) -> list[Plan]:
+    """`offers` are in the order of fallback."""
+    plans = [_plan_on(file, engine, offer, submission) for offer in offers]
+    plan = replace(
+        plans[0],
+        fallbacks=[Fallback(**{one.name: getattr(plan, one.name) for one in fields(Fallback)}) for plan in plans[1:]],
+        notes=list(dict.fromkeys([*(note for plan in plans for note in plan.notes), *search_notes(file.job)])),
+        features=list(dict.fromkeys(name for plan in plans for name in plan.features)),
+    )
+    if plan.fallbacks:
+        plan = replace(plan, features=[*plan.features, "fallback"])
+    return trials(plan, values_of(file.job)) if file.job.sweep else [plan]
+
+
+def _plan_on(file: JobFile, engine: Engine, offer: Offer, submission: Submission) -> Plan:
     job, shape = file.job, shape_on(file.job, engine, offer)
     image, build, notes = _image(job, engine, offer, shape, submission.build_context)
     if job.budget and not offer.node_usd_per_hour:
@@ -77,12 +119,14 @@ def make_plans(file: JobFile, engine: Engine, offer: Offer, submission: Submissi
     allowed_gpus = offer.allowed_gpus if shape.gpus else None
     may_wait = bool(job.sweep) or offer.waits_are_long
     in_apptainer = bool(image) and offer.runtime == "apptainer"
-    plan = Plan(
+    return Plan(
         id=f"{_slug(file.name)}-{submission.token}",
         name=file.name,
         command=job.command,
         stack=submission.stack,
         pool=offer.pool,
+        priority=job.priority,
+        after=list(job.after),
         shape=shape,
         simulated=offer.simulated,
         simulated_gpus=offer.simulated_gpus,
@@ -114,6 +158,7 @@ def make_plans(file: JobFile, engine: Engine, offer: Offer, submission: Submissi
         budget_usd=job.budget or 0,
         usd_per_hour=offer.node_usd_per_hour * len(set(place(shape, offer.per_node) or ())),
         require=dict(job.require),
+        search=search_of(file),
         key=submission.key,
         resumes=submission.resumes,
         invocation=submission.invocation,
@@ -129,18 +174,6 @@ def make_plans(file: JobFile, engine: Engine, offer: Offer, submission: Submissi
         ),
         extra=engine_fields(file, engine, offer),
     )
-    if not job.sweep:
-        return [plan]
-    return trials(
-        plan, [dict(zip(job.sweep, values, strict=True)) for values in itertools.product(*job.sweep.values())]
-    )
-
-
-def trials(plan: Plan, combinations: Sequence[dict[str, str]]) -> list[Plan]:
-    return [
-        replace(plan, id=f"{plan.id}-{number:0{len(str(len(combinations)))}d}", sweep=plan.id, sweep_values=values)
-        for number, values in enumerate(combinations, 1)
-    ]
 
 
 def engine_fields(file: JobFile, engine: Engine, offer: Offer) -> dict[str, Any]:
@@ -152,7 +185,8 @@ def engine_fields(file: JobFile, engine: Engine, offer: Offer) -> dict[str, Any]
 
 def job_warnings(job: Job) -> list[str]:
     """What is valid, but most likely not meant."""
-    values = [*job.env.items(), *((name, value) for name, values in job.sweep.items() for value in values)]
+    lists = {name: values for name, values in job.sweep.items() if isinstance(values, list)}
+    values = [*job.env.items(), *((name, value) for name, values in lists.items() for value in values)]
     named = {name: found[0] for name, value in values if (found := re.search(r"\$(\{\w+\}|[A-Z_][A-Z0-9_]+)", value))}
     return [
         f"{name} reaches the job as it was typed: {variable} in it is not expanded. "
@@ -162,7 +196,13 @@ def job_warnings(job: Job) -> list[str]:
 
 
 def _features(job: Job, **others: object) -> list[str]:
-    used = {"checkpoints": job.checkpoints, "keep": job.keep != [], "metrics": job.metrics, "strict": job.strict}
+    used: dict[str, object] = {
+        "checkpoints": job.checkpoints,
+        "keep": job.keep != [],
+        "metrics": job.metrics,
+        "strict": job.strict,
+    }
+    used |= {"after": job.after, "priority": job.priority != "normal", "search": job.search and job.sweep}
     return [name for name, is_used in (used | others).items() if is_used]
 
 
@@ -222,6 +262,8 @@ def _remote_input(file: JobFile, name: str, offer: Offer) -> Input:
     scheme, _, path = file.job.inputs[name].partition(":")
     if scheme == "node":
         return Input("node", path)
+    if scheme == "run":
+        return Input("run", path)
     share = path.partition("/")[0]
     if share not in offer.shares:
         known = f"pool {offer.pool} has {wording.count(len(offer.shares), 'share')}, and none is `{share}`."

@@ -4,7 +4,7 @@ from decimal import Decimal
 from typing import Any
 
 from gpuyard.plan.build import DEFAULT_STALL_S
-from gpuyard.plan.value import Plan
+from gpuyard.plan.value import Plan, Search
 
 STORED_INPUT = "node:/(as-uploaded)"  # stands in the job for an input whose content the share already has
 
@@ -20,7 +20,9 @@ def job_fields(plan: Plan) -> dict[str, Any]:
         "strict": str(plan.strict),
         "root": str(plan.root),
         "engine": plan.engine,
-        "pool": plan.pool,
+        "pool": plan.pools,
+        "priority": plan.priority,
+        "after": [run for run in plan.after if run not in plan.input_runs],
         "workers": str(shape.workers),
         "gpus": str(shape.gpus),
         "inputs": inputs | {name: STORED_INPUT for name, item in plan.inputs.items() if item.kind == "upload"},
@@ -45,6 +47,17 @@ def job_fields(plan: Plan) -> dict[str, Any]:
         "budget": plan.budget_usd and str(plan.budget_usd),
     }
     return fields | {name: value for name, value in optional.items() if value}
+
+
+def search_fields(search: Search) -> dict[str, str]:
+    fields = {
+        "parallel": search.parallel,
+        "metric": search.metric,
+        "goal": search.lowest is not None and ("min" if search.lowest else "max"),
+        "stop_early": search.stop_early,
+        "min_step": search.min_step,
+    }
+    return {name: str(value) for name, value in fields.items() if value}
 
 
 def _seconds(seconds: float) -> str:

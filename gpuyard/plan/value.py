@@ -1,12 +1,13 @@
 """The plan: all that is decided about a run at submission. `--dry-run` prints it and the share stores it."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 # What this release's agents can do beyond the first release's. A field that an agent must act on adds a name here.
 FEATURES = frozenset(
-    ["allowed_gpus", "apptainer", "checkpoints", "dev", "keep", "metrics", "mpi", "packages", "pins", "strict"]
+    {"allowed_gpus", "apptainer", "checkpoints", "dev", "keep", "metrics", "mpi", "packages", "pins", "strict"}
+    | {"after", "fallback", "priority", "search"}
 )
 
 PACKAGES_PREFIX = "packages-"  # tells saved packages from the saved images beside them
@@ -23,9 +24,9 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Input:
-    """`path` is a single file's name in an uploaded snapshot, `NAME/PATH` on a share, or absolute on the node."""
+    """`path` is a single file's name in an upload, `NAME/PATH` on a share, `RUN/PATH`, or absolute on the node."""
 
-    kind: Literal["upload", "share", "node"]
+    kind: Literal["upload", "share", "node", "run"]
     path: str = ""
     snapshot: Snapshot = field(default_factory=Snapshot)
 
@@ -129,12 +130,46 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Search:
+    """What each trial of a sweep must know of its `search`."""
+
+    parallel: int = 0  # 0 is no limit
+    metric: str = ""
+    lowest: bool | None = None  # whether a low value is best, if that is known
+    stop_early: bool = False
+    min_step: float = 0
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """A later pool of the job's list, with those fields of the plan that depend on the pool."""
+
+    pool: str
+    shape: Shape = field(default_factory=Shape)
+    usd_per_hour: float = 0
+    simulated: bool = False
+    simulated_gpus: bool = False
+    allowed_gpus: list[str] | None = None
+    image: str | None = None
+    runtime: str = "docker"
+    image_digest: str = ""
+    build: Build | None = None
+    login: Login | None = None
+    root: bool = False
+    host_path: str = ""
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Plan:
     id: str
     name: str
     command: str | list[str]
     stack: str = "local"
     pool: str = "default"
+    fallbacks: list[Fallback] = field(default_factory=list)
+    priority: str = "normal"
+    after: list[str] = field(default_factory=list)  # whole ids of runs and sweeps, also those that its inputs name
     shape: Shape = field(default_factory=Shape)
     simulated: bool = False  # its nodes or its GPUs are
     simulated_gpus: bool = False
@@ -170,6 +205,7 @@ class Plan:
     require: dict[str, str] = field(default_factory=dict)
     sweep: str | None = None
     sweep_values: dict[str, str] = field(default_factory=dict)
+    search: Search | None = None
     key: str | None = None
     resumes: str | None = None
     reruns: str | None = None
@@ -185,6 +221,23 @@ class Plan:
     def is_understood(self) -> bool:
         """If not, a later release made it, and this one leaves the run alone."""
         return FEATURES.issuperset(self.features)
+
+    @property
+    def pools(self) -> list[str]:
+        """This one, and those that it may go on to."""
+        return [self.pool, *(fallback.pool for fallback in self.fallbacks)]
+
+    def on(self, pool: str) -> "Plan":
+        """The plan of the run once it has moved to that one of its later pools. For any other name, this plan."""
+        for index, fallback in enumerate(self.fallbacks):
+            if fallback.pool == pool:
+                return replace(self, **vars(fallback), fallbacks=self.fallbacks[index + 1 :])
+        return self
+
+    @property
+    def input_runs(self) -> set[str]:
+        """The runs whose output it reads."""
+        return {item.path.partition("/")[0] for item in self.inputs.values() if item.kind == "run"}
 
     @property
     def runs_in_docker(self) -> bool:
@@ -208,14 +261,15 @@ class Plan:
     @property
     def packs(self) -> set[str]:
         snapshots = [self.code, *(item.snapshot for item in self.inputs.values())]
-        if self.build:
-            snapshots.append(self.build.context)
+        snapshots += [one.build.context for one in map(self.on, self.pools) if one.build]
         return {pack for snapshot in snapshots for pack in snapshot.packs}
 
     @property
     def builds(self) -> set[str]:
         """The names under which its image and its packages are saved on the share."""
-        names = [self.build and self.build.digest, self.packages and self.packages.saved_as, self.pulled_as]
+        names = [self.packages.saved_as if self.packages else ""]
+        for plan in map(self.on, self.pools):
+            names += [plan.build.digest if plan.build else "", plan.pulled_as]
         return {name for name in names if name}
 
     @property

@@ -44,6 +44,8 @@ def clear_gate(share: Share, pool: str, gate: Gate, secrets: SecretStore | None,
     behind = [ticket for ticket in layout.tickets(names) if stands and layout.sweep_of(ticket.run) == gate.sweep]
     in_parallel(lambda ticket: erase(share, pool, ticket, secrets), behind[:at_most])
     if at_most is None or len(behind) <= at_most:
+        if stands:
+            share.remove([layout.SweepPaths(gate.sweep).folder])
         remove_gate(share, pool, gate)
 
 

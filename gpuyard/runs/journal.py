@@ -4,7 +4,7 @@ Step N is written by whoever makes the folder `step-N`, so there is one line of 
 the run's whole state, and the highest one counts:
 
     queued -> placed -> stopping -> queued or ended
-    queued -> ended          placed -> queued or ended
+    queued -> ended          placed -> queued or ended          queued -> queued, with its turn or in its next pool
 """
 
 from dataclasses import dataclass, field
@@ -15,7 +15,18 @@ from gpuyard.plan.value import Pins, Plan
 Metrics = dict[str, float | None]  # None: the value was NaN or infinite
 
 Reason = Literal[
-    "succeeded", "cancelled", "exit", "setup", "stalled", "timeout", "node_lost", "capacity", "requirement", "budget"
+    "succeeded",
+    "cancelled",
+    "pruned",
+    "exit",
+    "setup",
+    "stalled",
+    "timeout",
+    "node_lost",
+    "capacity",
+    "requirement",
+    "budget",
+    "dependency",
 ]
 
 
@@ -47,6 +58,18 @@ class Attempt:
     kept: list[int] = field(default_factory=list)  # likewise by rank, the names in its folder of kept files
     warnings: list[str] = field(default_factory=list)
     counts: bool = True  # toward its limit on retries; a share's outage does not, nor an interruption that lost little
+    pool: str = ""  # empty if a release before 0.3.0 closed it
+    usd_per_hour: float = 0
+    extra: dict[str, Any] = field(default_factory=dict, compare=False)
+
+
+@dataclass(frozen=True)
+class Move:
+    """A run has left one pool of its list for the next."""
+
+    left: str
+    to: str
+    why: str
     extra: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
@@ -59,6 +82,9 @@ class Step:
     outcome: Outcome | None = None  # why it is stopping, or how it ended
     attempts: list[Attempt] = field(default_factory=list)
     metrics: Metrics = field(default_factory=dict)
+    best: Metrics = field(default_factory=dict)  # of each metric whose goal is known
+    moves: list[Move] = field(default_factory=list)
+    has_turn: bool = False  # GPUs are being kept free for it, so only a run of higher priority may pass it
     image: str = ""  # the image's id, once an attempt has found it; later attempts use the same
     image_source: str = ""
     packages: dict[str, str] = field(default_factory=dict)  # likewise, the versions that it installed
@@ -121,7 +147,9 @@ class Exit:
     `declined`: it never got its GPUs. `stopped`: it was told to. `fenced`: its node lost the share.
     """
 
-    reason: Literal["succeeded", "exit", "setup", "timeout", "budget", "node_lost", "declined", "stopped", "fenced"]
+    reason: Literal[
+        "succeeded", "exit", "setup", "timeout", "budget", "pruned", "node_lost", "declined", "stopped", "fenced"
+    ]
     message: str = ""
     code: int | None = None
     began: bool = False  # it may have written to the attempt's folder
@@ -129,6 +157,7 @@ class Exit:
     out_of_memory: bool = False
     tail: list[str] = field(default_factory=list)
     metrics: Metrics = field(default_factory=dict)
+    best: Metrics = field(default_factory=dict)
     log_bytes: int = 0
     outputs: int = 0  # how many names it saw in the output folder
     kept: int = 0  # how many names it put into its folder of kept files
@@ -151,7 +180,7 @@ class Cancel:
 class StoredRun:
     """All that the share says about a run. Workers' records are those of the current placement, by rank."""
 
-    plan: Plan
+    plan: Plan  # as it is on the pool that the run is in now
     step: Step = field(default_factory=Step)
     claimed: int = 0  # the highest step claimed; above `step.number` while that one is being written
     cancel: Cancel | None = None
@@ -159,6 +188,8 @@ class StoredRun:
     ready: dict[int, Ready] = field(default_factory=dict)
     backtraces: dict[int, Backtraces] = field(default_factory=dict)
     exits: dict[int, Exit] = field(default_factory=dict)
+    endings: dict[str, str] = field(default_factory=dict)  # of the runs in `after`, as far as the reader knows them
+    is_throttled: bool = False  # as many of its sweep's trials as may are running, or ahead of it
 
     @property
     def id(self) -> str:
@@ -171,6 +202,22 @@ class StoredRun:
     @property
     def has_ended(self) -> bool:
         return self.step.phase == "ended"
+
+    @property
+    def awaited(self) -> list[str]:
+        """The runs in its `after` that are not known to have succeeded."""
+        return [] if self.step.placement else [run for run in self.plan.after if self.endings.get(run) != "succeeded"]
+
+    @property
+    def needs_nodes(self) -> bool:
+        """It is queued, and could start if it had them."""
+        return self.step.phase == "queued" and not self.awaited and not self.is_throttled
+
+    @property
+    def spent_usd(self) -> float:
+        """In the attempts that are over, at their planned prices."""
+        prices = (one.usd_per_hour if one.pool else self.plan.usd_per_hour for one in self.step.attempts)
+        return sum(one.ran_s * price for one, price in zip(self.step.attempts, prices, strict=True)) / 3600
 
     @property
     def all_held(self) -> bool:

@@ -25,6 +25,7 @@ class Progress:
     quiet_s: float = 0  # since it last logged, reported a metric or wrote a checkpoint
     metrics: Metrics = field(default_factory=dict)
     saving: str = ""  # how far it is with the files of its working folder
+    best: Metrics = field(default_factory=dict)
 
 
 class NodeNews(Protocol):

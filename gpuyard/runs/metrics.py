@@ -4,6 +4,8 @@ import json
 import math
 from collections.abc import Collection
 
+from gpuyard.plan import goals
+from gpuyard.plan.value import Plan
 from gpuyard.runs.journal import Metrics
 
 MAX_NAMES = 200
@@ -34,6 +36,23 @@ class MetricsParser:
 def combined(own: Metrics, scalars: Metrics) -> Metrics:
     """What the job reported itself wins over what was read from its event files and its log."""
     return own | without(scalars, own)
+
+
+def lowest_is_best(plan: Plan, metric: str) -> bool | None:
+    """None if neither the plan nor the metric's name tells."""
+    if plan.search and plan.search.metric == metric and plan.search.lowest is not None:
+        return plan.search.lowest
+    return goals.lowest_by_bounds(plan.require).get(metric, goals.lowest_by_name(metric))
+
+
+def best_of(plan: Plan, best: Metrics, row: Metrics) -> Metrics:
+    """`best`, with each value of `row` that is better."""
+    found = dict(best)
+    for name, value in row.items():
+        if value is not None and (lowest := lowest_is_best(plan, name)) is not None:
+            known = found.get(name)
+            found[name] = value if known is None else min(known, value) if lowest else max(known, value)
+    return found
 
 
 def without(row: Metrics, names: Collection[str]) -> Metrics:

@@ -39,6 +39,11 @@ class RunReader:
         self._names |= listed
         return self.known()
 
+    @property
+    def plan(self) -> Plan | None:
+        """As it was submitted."""
+        return self._plan
+
     def is_removed(self) -> bool:
         """Its plan is gone, or is a later run's: a key that is used again after `rm` gives the same id."""
         raw = self.share.read([Span(self.paths.plan)])[0]
@@ -50,7 +55,7 @@ class RunReader:
         numbers = sorted({number for name in self._names if (number := layout.step_number(name))}, reverse=True)
         step = next(filter(None, (self._one(layout.step_record(number), Step) for number in numbers)), Step())
         cancels = sorted(name for name in self._names if name.startswith(layout.CANCEL_PREFIX))
-        run = StoredRun(self._plan, step, max(numbers, default=0))
+        run = StoredRun(self._plan.on(step.moves[-1].to) if step.moves else self._plan, step, max(numbers, default=0))
         if run.has_ended:
             return run
         run = replace(run, cancel=next(filter(None, map(self._cancel, cancels)), None))

@@ -8,6 +8,7 @@ from typing import Literal
 from gpuyard import wording
 from gpuyard.runs.journal import Metrics, Outcome, StoredRun
 from gpuyard.runs.liveness import DOUBT_S, NodeNews, Progress
+from gpuyard.runs.metrics import best_of
 from gpuyard.runs.transitions import worker_progress
 
 State = Literal["queued", "starting", "running", "succeeded", "failed", "cancelled"]
@@ -33,6 +34,8 @@ class AttemptState:
     started_at: str | None
     ended_at: str | None
     ran_s: float
+    pool: str = ""
+    usd_per_hour: float = 0
 
 
 @dataclass(frozen=True)
@@ -82,27 +85,35 @@ class RunState:
     reruns: str | None = None
     project: str | None = None
     slurm_job: str | None = None
+    gpus: int = 0  # of all its workers
+    best: Metrics = field(default_factory=dict)  # of each metric whose goal is known
+    priority: str = "normal"
+    after: list[str] = field(default_factory=list)
+    place_in_line: int | None = None  # 1 is next. None unless it waits in gpuyard's own queue
 
     @property
     def has_ended(self) -> bool:
         return self.state in ("succeeded", "failed", "cancelled")
 
+    @property
+    def is_pruned(self) -> bool:
+        return self.reason == "pruned"
+
 
 def describe(run: StoredRun, nodes: Mapping[str, NodeNews], waits_for: str = "") -> RunState:
     plan, step, progress = run.plan, run.step, worker_progress(run, nodes)
     outcome = step.outcome if run.has_ended and step.outcome else None
-    state = _state(run)
+    state, first = _state(run), run.exits.get(0) or progress.get(0)
     return RunState(
         id=plan.id,
         name=plan.name,
         state=state,
-        reason=outcome.reason if outcome and state == "failed" else None,
+        reason=outcome.reason if outcome and outcome.reason != state else None,
         message=outcome.message if outcome else _activity(run, progress, waits_for),
         exit_code=outcome.exit_code if outcome else None,
         failed_rank=outcome.rank if outcome else None,
         attempts=run.attempts,
-        metrics=step.metrics
-        | (run.exits[0].metrics if 0 in run.exits else progress[0].metrics if 0 in progress else {}),
+        metrics=step.metrics | (first.metrics if first else {}),
         evidence=outcome.evidence if outcome else [],
         hint=outcome.hint if outcome else "",
         warnings=_warnings(run, nodes, progress),
@@ -121,6 +132,8 @@ def describe(run: StoredRun, nodes: Mapping[str, NodeNews], waits_for: str = "")
                 _time(one.placed_at),
                 _time(one.ended_at),
                 one.ran_s,
+                one.pool or plan.pool,
+                one.usd_per_hour if one.pool else plan.usd_per_hour,
             )
             for number, one in enumerate(step.attempts, 1)
         ],
@@ -139,13 +152,17 @@ def describe(run: StoredRun, nodes: Mapping[str, NodeNews], waits_for: str = "")
         reruns=plan.reruns,
         project=plan.origin.project,
         slurm_job=step.slurm_job or None,
+        gpus=plan.shape.workers * plan.shape.gpus,
+        best=best_of(plan, step.best, first.best if first else {}),
+        priority=plan.priority,
+        after=plan.after,
     )
 
 
 def _state(run: StoredRun) -> State:
     if run.has_ended:
         reason = (run.step.outcome or Outcome("exit")).reason
-        return "succeeded" if reason == "succeeded" else "cancelled" if reason == "cancelled" else "failed"
+        return "succeeded" if reason == "succeeded" else "cancelled" if reason in ("cancelled", "pruned") else "failed"
     if not run.is_placed:
         return "queued"
     return "running" if run.all_ready else "starting"
@@ -159,6 +176,8 @@ def _activity(run: StoredRun, progress: Mapping[int, Progress], waits_for: str) 
         return f"Stopping: {run.step.outcome.message} {saving}".strip()
     if saving:
         return saving
+    if run.awaited:
+        return f"Waiting for {wording.some(run.awaited)} to succeed."
     if not run.is_placed:
         return f"Waiting for {waits_for or 'a node to take it up'}."
     if absent := sorted({node for rank, node in run.unfinished.items() if rank not in run.held}):
@@ -180,6 +199,7 @@ def _warnings(run: StoredRun, nodes: Mapping[str, NodeNews], progress: Mapping[i
     latest = {text: number for number, attempt in enumerate(run.step.attempts, 1) for text in attempt.warnings}
     warnings = [
         *run.plan.warnings,
+        *(f"It moved from pool {move.left} to {move.to}. {move.why}" for move in run.step.moves),
         *(text if number == last else f"Attempt {number}: {text}" for text, number in latest.items()),
         *(f"Rank {rank}: {held.warning}" for rank, held in run.held.items() if held.warning),
     ]

@@ -4,14 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from gpuyard import wording
-from gpuyard.runs.journal import Attempt, Outcome, Step, StoredRun
+from gpuyard.runs.journal import Attempt, Move, Outcome, Step, StoredRun
 from gpuyard.runs.liveness import LOST_S, NodeNews, Progress
+from gpuyard.runs.metrics import best_of
 from gpuyard.runs.verdict import judge, outcome_of, warnings_of, was_only_an_outage
 
 UNWRITTEN_STEP_S = 20.0  # a step that stays claimed but unwritten for this long is passed over
 MAX_LOST_NODES = 10
 MAX_OUTAGES = 25  # they cost no retry, but a job that chokes the share itself must end some time
 MAX_FRUITLESS_LIMITS = 3  # attempts that reach a job's time limit without a checkpoint, and so would for ever
+MAX_EVICTIONS = 3  # from one pool, of a run that has another to go to
+
+_ENDINGS = {"failed": "has failed", "cancelled": "was cancelled", "removed": "has been removed"}
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Watched:
 
     run: StoredRun
     step_age_s: float = 0  # since a step was last claimed
-    waited_s: float = 0  # since it was submitted, or since its last attempt ended
+    waited_s: float = 0  # since it was submitted, or since its last attempt ended, or since it could start
 
 
 def next_step(watched: Watched, nodes: Mapping[str, NodeNews]) -> Step | None:
@@ -33,8 +37,10 @@ def next_step(watched: Watched, nodes: Mapping[str, NodeNews]) -> Step | None:
         # Repeating the last step voids the unwritten one, even if its writer turns up later.
         return run.step if watched.step_age_s >= UNWRITTEN_STEP_S else None
     if run.step.phase == "queued":
-        outcome = run.cancel.outcome if run.cancel else _waited_too_long(watched)
-        return replace(run.step, phase="ended", outcome=outcome) if outcome else None
+        if outcome := run.cancel.outcome if run.cancel else _unmet_dependency(run):
+            return replace(run.step, phase="ended", outcome=outcome)
+        outcome = _waited_too_long(watched)
+        return _for_want_of_nodes(run, outcome) if outcome else None
     lost = {rank for rank, name in run.unfinished.items() if name in nodes and nodes[name].silent_s >= LOST_S}
     if lost == set(run.unfinished):
         return close_attempt(run, worker_progress(run, nodes))
@@ -44,15 +50,33 @@ def next_step(watched: Watched, nodes: Mapping[str, NodeNews]) -> Step | None:
 
 
 def placed_on(run: StoredRun, nodes: list[str]) -> Step:
-    return replace(run.step, phase="placed", nodes=nodes)
+    return replace(run.step, phase="placed", nodes=nodes, has_turn=False)
+
+
+def given_turn(run: StoredRun) -> Step:
+    return replace(run.step, has_turn=True)
 
 
 def without_nodes(run: StoredRun, message: str, evidence: list[str], hint: str, may_pass: bool) -> Step | None:
-    """The end of a run whose pool cannot get it nodes. If that may pass, a run with work to lose goes on waiting."""
+    """For a run whose pool cannot get it nodes. In its last pool, one with work to lose waits if that `may_pass`."""
     is_waiting = run.step.phase == "queued" and run.claimed == run.step.number
-    if not is_waiting or (may_pass and run.attempts) or not run.plan.is_understood:
+    if not is_waiting or (may_pass and run.attempts and not run.plan.fallbacks) or not run.plan.is_understood:
         return None
-    return replace(run.step, phase="ended", outcome=Outcome("capacity", message, evidence=evidence, hint=hint))
+    return _for_want_of_nodes(run, Outcome("capacity", message, evidence=evidence, hint=hint))
+
+
+def _for_want_of_nodes(run: StoredRun, outcome: Outcome) -> Step:
+    if run.plan.fallbacks:
+        return _moved_on(run, run.step, outcome.message)
+    return replace(run.step, phase="ended", outcome=outcome)
+
+
+def _moved_on(run: StoredRun, queued: Step, why: str) -> Step:
+    """Another image brings other packages with it, so then neither stays as it was found."""
+    plan, fallback = run.plan, run.plan.fallbacks[0]
+    if (fallback.image, fallback.runtime) != (plan.image, plan.runtime):
+        queued = replace(queued, image="", image_source="", packages={})
+    return replace(queued, moves=[*queued.moves, Move(plan.pool, fallback.pool, why)], has_turn=False)
 
 
 def told_to_stop(run: StoredRun, cause: Outcome) -> Step | None:
@@ -113,12 +137,15 @@ def close_attempt(run: StoredRun, lost_progress: Mapping[int, Progress], has_che
         kept=[run.exits[rank].kept if rank in run.exits else 0 for rank in range(len(run.step.nodes))],
         warnings=warnings_of(run),
         counts=not (outcome.reason == "node_lost" and is_free),
+        pool=run.plan.pool,
+        usd_per_hour=run.plan.usd_per_hour,
     )
     ready = run.settled
     queued = replace(
         queued,
         attempts=[*run.step.attempts, attempt],
         metrics=metrics,
+        best=best_of(run.plan, run.step.best, first.best if first else {}),
         image=ready.image,
         image_source=ready.image_source,
         packages=ready.packages,
@@ -128,7 +155,20 @@ def close_attempt(run: StoredRun, lost_progress: Mapping[int, Progress], has_che
         message = f"{outcome.message} It has done so {fruitless} times without writing a checkpoint."
         hint = "Save to $GPUYARD_CHECKPOINTS or to a folder in `checkpoints`, or use a partition with a longer limit."
         return replace(queued, phase="ended", outcome=Outcome("timeout", message, hint=hint))
-    return queued if _may_retry(run, queued.attempts) else replace(queued, phase="ended", outcome=outcome)
+    if not _may_retry(run, queued.attempts):
+        return replace(queued, phase="ended", outcome=outcome)
+    evictions = sum(one.pool == run.plan.pool and _is_eviction(one) for one in queued.attempts)
+    if evictions >= MAX_EVICTIONS and run.plan.fallbacks:
+        return _moved_on(run, queued, f"It had been evicted or had lost a node there {evictions} times.")
+    return queued
+
+
+def _is_eviction(attempt: Attempt) -> bool:
+    """A cloud may take a node before its notice is seen. A time limit or an outage of the share is no pool's fault."""
+    outcome = attempt.outcome
+    if outcome.interruption:
+        return outcome.reason == "node_lost" and outcome.interruption != "time_limit"
+    return outcome.reason == "node_lost" and attempt.counts
 
 
 def _may_retry(run: StoredRun, attempts: list[Attempt]) -> bool:
@@ -151,9 +191,17 @@ def worker_progress(run: StoredRun, nodes: Mapping[str, NodeNews]) -> dict[int, 
     }
 
 
+def _unmet_dependency(run: StoredRun) -> Outcome | None:
+    for name in run.awaited:
+        if ending := _ENDINGS.get(run.endings.get(name, "")):
+            hint = f"Once that is mended, `gpuyard rerun {run.plan.sweep or run.id} --set ...` can name another run."
+            return Outcome("dependency", f"It was to follow {name}, which {ending}.", hint=hint)
+    return None
+
+
 def _waited_too_long(watched: Watched) -> Outcome | None:
     limit_s = watched.run.plan.queue_timeout_s
-    if not limit_s or watched.waited_s < limit_s:
+    if not limit_s or watched.waited_s < limit_s or watched.run.awaited:
         return None
     return Outcome(
         "capacity",

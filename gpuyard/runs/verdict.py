@@ -17,6 +17,8 @@ def outcome_of(run: StoredRun, rank: int) -> Outcome:
     who = f"Rank {rank} on {run.step.nodes[rank]}"
     if record.reason in ("timeout", "budget"):
         return Outcome(record.reason, record.message, evidence=record.tail)
+    if record.reason == "pruned":
+        return Outcome("pruned", record.message)
     if record.reason in ("exit", "setup"):
         hint = diagnosis.hint(record, run.plan)
         return Outcome(record.reason, f"{who} {record.message}", rank, record.code, record.tail, hint)
@@ -43,7 +45,7 @@ def _first_cause(run: StoredRun) -> Outcome:
         return run.cancel.outcome
     if stop and stop.reason == "stalled":
         return explain_stall(stop, run.step.nodes, run.backtraces)
-    if limited := _ranks(run, "timeout", "budget"):
+    if limited := _ranks(run, "timeout", "budget", "pruned"):
         return outcome_of(run, limited[0])
     if stop and stop.interruption:
         return stop

@@ -13,6 +13,7 @@ PACKS = "packs"
 POOLS = "pools"
 REMOVALS = "pools/.removals"  # no pool can have this name
 RUNS = "runs"
+SWEEPS = "pools/.sweeps"  # not at the top, where a user may have a folder of that name
 OWN_FOLDERS = (AGENTS, HISTORY, IMAGES, LEDGER, PACKS, POOLS, RUNS, "keys", "secrets")  # the rest is users' data
 
 _TICKETS_A_PAGE = 100
@@ -152,6 +153,11 @@ class PoolPaths:
         return f"pools/{self.pool}/upgraded"
 
     @property
+    def served(self) -> str:
+        """Its names say in which order people last had a run placed."""
+        return f"pools/{self.pool}/served"
+
+    @property
     def boots(self) -> str:
         return f"pools/{self.pool}/boots"
 
@@ -217,6 +223,24 @@ class PoolPaths:
 
     def slurm_log(self, job_name: str, index: str) -> str:
         return f"{self.slurm}/{job_name}.{index}.log"
+
+
+@dataclass(frozen=True)
+class SweepPaths:
+    sweep: str
+
+    @property
+    def folder(self) -> str:
+        return f"{SWEEPS}/{self.sweep}"
+
+    @property
+    def record(self) -> str:
+        return f"{self.folder}/sweep.json"
+
+    @property
+    def scores(self) -> str:
+        """What its trials have reached, for `stop_early`."""
+        return f"{self.folder}/scores"
 
 
 @dataclass(frozen=True)

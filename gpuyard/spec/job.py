@@ -16,11 +16,13 @@ from pydantic import (
     ValidationInfo,
     WithJsonSchema,
     field_validator,
+    model_validator,
 )
 
 from gpuyard.errors import Refused
 from gpuyard.spec.document import Document, load_document
 from gpuyard.spec.job_results import CheckpointFolders, KeepPatterns, MetricPattern
+from gpuyard.spec.job_search import MAX_SWEEP, SearchFields, SweepValues
 from gpuyard.spec.other_tools import advise
 from gpuyard.spec.overrides import apply_overrides
 from gpuyard.spec.problems import Place, SpecError, suggest
@@ -40,8 +42,6 @@ from gpuyard.spec.schema import (
     matching,
     validate,
 )
-
-MAX_SWEEP = 1000
 
 # The shell that starts a job keeps these for itself, so no typed value could reach the job.
 _SHELLS_OWN = {"_", "FUNCNAME", "LINENO", "OLDPWD", "PIPESTATUS", "PPID", "PWD", "SHELLOPTS"}
@@ -125,6 +125,11 @@ def _input(text: str, info: ValidationInfo) -> str:
         if not rest.startswith("/"):
             raise ValueError(f"`{text}` needs an absolute path, like `node:/data/imagenet`.")
         return f"node:{rest}"
+    if scheme.lower() == "run":
+        parts = PurePosixPath(rest.strip()).parts
+        if not parts or parts[0] == "/" or ".." in parts:
+            raise ValueError(f"`{text}` is not in a run's output. Write it like `run:prepare-5d41402a/tokens`.")
+        return "run:" + "/".join(parts)
     if rest.startswith("//"):
         raise ValueError("an input cannot be a URL. Download it in `setup`, or put it on a share.")
     if not text.strip():
@@ -132,11 +137,18 @@ def _input(text: str, info: ValidationInfo) -> str:
     return _existing(text, info, "file or folder")
 
 
+def _run_name(text: str) -> str:
+    if not text.strip():
+        raise ValueError("needs a run's id.")
+    return text.strip()
+
+
 _TEXT_OR_LIST = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
 _Identifier = matching(r"[A-Za-z_][A-Za-z0-9_]*", "use letters, digits and `_`, and start with no digit")
 Variable = Annotated[str, _Identifier, AfterValidator(_not_reserved)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 EngineName = Literal["none", "tensorflow", "pytorch", "spark", "mpi"]
+Priority = Literal["low", "normal", "high"]
 
 
 class Registry(Model):
@@ -173,8 +185,12 @@ class Job(Model):
     """Run as root in the container, as `apt-get` needs. The results still belong to you."""
     engine: Annotated[EngineName, choice("none", "tensorflow", "pytorch", "spark", "mpi")] = "none"
     """The framework whose workers must find each other. With `spark`, the command runs once, on a Spark cluster."""
-    pool: Text | None = None
-    """Default: the stack's first pool that fits."""
+    pool: Annotated[list[Text], ONE_OR_MANY] = Field(default_factory=list)
+    """A pool, or a list of pools in the order of fallback. Default: the stack's first pool that fits."""
+    priority: Annotated[Priority, choice("low", "normal", "high")] = "normal"
+    """A run of higher priority starts first. No run is ever stopped for another."""
+    after: Annotated[list[Annotated[Text, AfterValidator(_run_name)]], ONE_OR_MANY] = Field(default_factory=list)
+    """Runs or sweeps that must succeed before this one starts: ids, unique prefixes, or `last`."""
     workers: Annotated[int, Field(ge=1, le=4096)] = 1
     """How many copies of the command run. They start all together or not at all."""
     gpus: Count | None = None
@@ -184,7 +200,7 @@ class Job(Model):
     memory: Size | None = None
     """Memory to set aside for a worker. In a container it is also a limit."""
     inputs: dict[Annotated[str, _Identifier], Annotated[Text, AfterValidator(_input)]] = Field(default_factory=dict)
-    """Read-only data, by name: a path here, `share:NAME/PATH`, or `node:/PATH` for what the nodes already have."""
+    """Read-only data, by name: a path here, `share:NAME/PATH`, `node:/PATH`, or `run:RUN/PATH` in a run's output."""
     env: dict[Variable, Text] = Field(default_factory=dict)
     """Variables. Each value reaches the job as the text that was typed."""
     secrets: Annotated[list[Variable], ONE_OR_MANY] = Field(default_factory=list)
@@ -209,8 +225,10 @@ class Job(Model):
     """Stop the run when its running time, at the dry run's price, reaches this many USD."""
     require: dict[Text, Annotated[str, AfterValidator(_requirement)]] = Field(default_factory=dict)
     """Bounds on rank 0's last value of a metric, like `"<= 0.009"`. A miss or an absent metric fails the run."""
-    sweep: dict[Variable, Annotated[list[Text], ONE_OR_MANY, Field(min_length=1)]] = Field(default_factory=dict)
-    """One run for each combination of these values, which reach the job as variables."""
+    sweep: dict[Variable, SweepValues] = Field(default_factory=dict)
+    """Variables, each with a list of values or a range, like `{log_uniform: [1e-5, 1e-2]}`. Each trial is a run."""
+    search: SearchFields | None = None
+    """How a sweep's trials are drawn, how many run at once, and whether poor ones are stopped."""
 
     @field_validator("build")
     @classmethod
@@ -238,12 +256,30 @@ class Job(Model):
 
     @field_validator("sweep")
     @classmethod
-    def _sweep_is_bounded(cls, sweep: dict[str, list[str]], info: ValidationInfo) -> dict[str, list[str]]:
-        if (runs := math.prod(map(len, sweep.values()))) > MAX_SWEEP:
-            raise ValueError(f"makes {runs:,} runs; the limit is {MAX_SWEEP:,}.")
+    def _sweep_has_no_secret(cls, sweep: dict[str, SweepValues], info: ValidationInfo) -> dict[str, SweepValues]:
         for name in sweep.keys() & info.data.get("secrets", []):
             raise FieldError((name,), "is in `secrets` too. Keep one.")
         return sweep
+
+    @field_validator("pool")
+    @classmethod
+    def _pools_differ(cls, pools: list[str]) -> list[str]:
+        for index, name in enumerate(pools):
+            if name in pools[:index]:
+                raise FieldError((index,), f"`{name}` is in the list twice.")
+        return pools
+
+    @model_validator(mode="after")
+    def _sweep_is_bounded(self) -> "Job":
+        if self.search and self.search.trials:
+            return self
+        sizes = {name: len(values) for name, values in self.sweep.items() if isinstance(values, list)}
+        for name in (name for name in self.sweep if name not in sizes):
+            raise FieldError(("sweep", name), "a range needs a number of trials, as in `search: {trials: 20}`.")
+        if (runs := math.prod(sizes.values())) > MAX_SWEEP:
+            advice = "`search: {trials: 100}` draws some of them."
+            raise FieldError(("sweep",), f"makes {runs:,} runs; the limit is {MAX_SWEEP:,}. {advice}")
+        return self
 
 
 @dataclass(frozen=True)
@@ -280,6 +316,7 @@ def _checked(document: Document, settings: Sequence[str], folder: Path, default_
 
 
 def check_pool(file: JobFile, pools: Sequence[str]) -> None:
-    if file.job.pool is not None and file.job.pool not in pools:
-        message = f"the stack has no pool `{file.job.pool}`. {suggest(file.job.pool, pools)}"
-        raise SpecError([file.document.problem(("pool",), message)])
+    for name in file.job.pool:
+        if name not in pools:
+            message = f"the stack has no pool `{name}`. {suggest(name, pools)}"
+            raise SpecError([file.document.problem(("pool",), message)])

@@ -36,7 +36,7 @@ _FORMS = {
     "fleets": "Give the name of one of the stack's pools.",
     "registry_auth": "It takes `username`, and in `password_secret` the name of a variable that holds the password.",
     "retry": "It is a count. A lost or evicted node is retried without it.",
-    "search_space": "Give each variable a list, as in `sweep: {LR: [0.01, 0.1]}`. The command reads `$LR`.",
+    "search_space": "Give each variable a list or a range, as in `sweep: {LR: [0.01, 0.1]}`. The command reads `$LR`.",
 }
 
 _INPUTS = (
@@ -55,7 +55,6 @@ ADVICE = {
     **dict.fromkeys(["python", "nvcc"], "Choose an `image` that has it, and list Python packages in `packages`."),
     **dict.fromkeys(["ports", "services"], "Remove it, and reach a port with `gpuyard forward RUN PORT`."),
     **dict.fromkeys(["ide", "inactivity_duration"], "Remove it. `gpuyard dev` holds a worker for a shell or editor."),
-    **dict.fromkeys(["sampling_algorithm", "early_termination"], "Remove it. A `sweep` runs every combination."),
     **dict.fromkeys(["privileged", "docker"], "A job's container is never privileged. `image: host` runs without one."),
     "$schema": "Remove it. For an editor, `gpuyard schema job` prints this file's schema.",
     "type": "Remove it. `gpuyard train` runs the file as a batch job, and `gpuyard dev` opens a shell in its place.",
@@ -66,7 +65,9 @@ ADVICE = {
     "outputs": "Remove it. What the command writes to its working folder or to `$GPUYARD_OUTPUT` is kept.",
     "identity": "Remove it. Pass credentials by `secrets`, as in `secrets: [HF_TOKEN]`.",
     "trial": "Move its `command` and `code` to the top level, beside `sweep`.",
-    "objective": "Remove it. `gpuyard compare SWEEP --metric NAME` ranks a sweep's runs.",
+    "objective": "Write `search: {metric: NAME, goal: min}`, or `goal: max`.",
+    "sampling_algorithm": "Remove it. A `sweep` runs every combination, or with `search: {trials: N}` a sample.",
+    "early_termination": "Write `search: {stop_early: true}`.",
     "repos": "Write `code: FOLDER` for a checkout here, or clone the repository in `setup`.",
     "working_dir": "The command starts in a copy of `code`. Name that folder there, or begin the command with `cd`.",
     "user": "A container runs as you, or as root with `root: true`.",
@@ -104,6 +105,8 @@ def advise(path: FieldPath, value: Any) -> str | None:
             return "expected a mapping, like `{LR: 0.1}`. A name whose value comes from your shell goes in `secrets`."
         case ("secrets",), dict():
             return "expected a list of names, like `[HF_TOKEN]`. Their values come from your shell's variables."
+        case ("priority",), str() if value.isdecimal():
+            return "expected `low`, `normal` or `high`."
         case ("inputs", str(name)), dict():
             return f"expected only the path, like `{name}: ./data`. The job finds it at $GPUYARD_INPUT_{name.upper()}."
         case ("inputs", _), str() if value.startswith("azureml:"):

@@ -75,6 +75,6 @@ def _from_here(path: tuple[str, ...], value: Any) -> Any:
         return value
     if isinstance(value, dict):
         return {name: _from_here(path, item) for name, item in value.items()}
-    if not isinstance(value, str) or value.lower().startswith(("share:", "node:")) or "://" in value:
+    if not isinstance(value, str) or value.lower().startswith(("share:", "node:", "run:")) or "://" in value:
         return value
     return os.path.abspath(os.path.expanduser(value))

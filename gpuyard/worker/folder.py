@@ -45,6 +45,7 @@ class Assignment:
     node_gpus: int = 0  # real ones
     has_peers: bool = False  # other nodes could take the run over
     earlier_s: float = 0  # how long earlier attempts ran
+    earlier_usd: float = 0  # and what they cost
     image: Ready | None = None  # the image and packages of earlier attempts
     task_home: str = ""  # under Slurm, the folder of the task that stands in for the node's agent
 

@@ -26,8 +26,8 @@ def overrun(assignment: Assignment, ran_s: float) -> Exit | None:
     if plan.timeout_s and total_s >= plan.timeout_s:
         return Exit("timeout", f"It ran past its timeout of {wording.duration(plan.timeout_s)}.")
     if plan.budget_usd and plan.usd_per_hour:
-        affordable_s = plan.budget_usd / plan.usd_per_hour * 3600
-        if total_s >= affordable_s - max(plan.grace_s, CHECKPOINT_GRACE_S):
+        affordable_s = (plan.budget_usd - assignment.earlier_usd) / plan.usd_per_hour * 3600
+        if ran_s >= affordable_s - max(plan.grace_s, CHECKPOINT_GRACE_S):
             return Exit(
                 "budget", f"It reached its budget of {plan.budget_usd:g} USD, at {plan.usd_per_hour:.2f} an hour."
             )

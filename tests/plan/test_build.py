@@ -54,7 +54,7 @@ def read(tmp_path):
 @pytest.fixture
 def plans(read):
     def plans(text="", on=GPU, engine=NO_ENGINE, **submission):
-        return make_plans(read(text), engine, on, replace(SUBMISSION, **submission))
+        return make_plans(read(text), engine, [on], replace(SUBMISSION, **submission))
 
     return plans
 

@@ -21,8 +21,8 @@ from gpuyard.agent.slurm.settle import cancel_jobs
 from gpuyard.agent.upkeep import Upkeep
 from gpuyard.errors import GpuyardError, HostError
 from gpuyard.node.home import NodeConfig
-from gpuyard.pools.active import RunWatch, sweep_cancellers
 from gpuyard.pools.heartbeats import Node, NodeWatch
+from gpuyard.pools.run_watch import RunWatch, sweep_cancellers
 from gpuyard.pools.worker_beats import WorkerBeats
 from gpuyard.runs.journal import Outcome, Step, StoredRun
 from gpuyard.runs.liveness import LOST_S

@@ -9,7 +9,8 @@ from gpuyard.agent.slurm import closing, commands, endings, handover
 from gpuyard.agent.slurm.commands import SlurmJob
 from gpuyard.agent.slurm.handover import Turn
 from gpuyard.errors import HostError, Refused
-from gpuyard.pools.active import ActiveRuns, sweep_cancellers
+from gpuyard.pools.active import ActiveRuns
+from gpuyard.pools.run_watch import sweep_cancellers
 from gpuyard.runs.journal import Cancel, Step, StoredRun
 from gpuyard.runs.reader import RunReader
 from gpuyard.runs.transitions import MAX_LOST_NODES, Watched, next_step, without_nodes

@@ -23,8 +23,8 @@ from gpuyard.agent.workers import NodeWorkers
 from gpuyard.node import leases
 from gpuyard.node.home import Home, NodeConfig
 from gpuyard.node.local_files import Bell, is_locked, ring, try_lock
-from gpuyard.pools.active import RunWatch, sweep_cancellers
 from gpuyard.pools.heartbeats import BUSY_BEAT_S, Beat, Node
+from gpuyard.pools.run_watch import RunWatch, sweep_cancellers
 from gpuyard.pools.settings import Settings
 from gpuyard.pools.worker_beats import beat_name
 from gpuyard.runs.journal import Held, StoredRun
@@ -180,6 +180,7 @@ class SlurmTask:
             node_cpus=cpus / beside,
             has_peers=True,
             earlier_s=sum(attempt.ran_s for attempt in run.step.attempts),
+            earlier_usd=run.spent_usd,
             image=run.settled if run.step.image or run.step.packages else None,
             task_home=str(self._home.root),
         )

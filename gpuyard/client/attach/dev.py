@@ -17,6 +17,7 @@ from gpuyard.client.listener import Listener, LogLine
 from gpuyard.client.stack import StackClient
 from gpuyard.client.submit.prepare import Prepared, prepare_job
 from gpuyard.errors import Refused
+from gpuyard.plan.search import values_of
 from gpuyard.pools.heartbeats import Node
 from gpuyard.providers.data_folder import data_folder
 from gpuyard.runs.state import RunState
@@ -58,9 +59,9 @@ def prepare_dev(
 def _for_one_person(file: JobFile, settings: Sequence[str]) -> tuple[JobFile, list[str]]:
     """Without what judges or repeats the command. Its `keep` would not name what a person makes."""
     job, notes = file.job, []
-    first = {name: values[0] for name, values in job.sweep.items()}
+    first = values_of(job)[0]
     changes: dict[str, Any] = {"workers": 1, "sweep": {}, "env": job.env | first, "require": {}, "metrics": {}}
-    changes |= {"retries": 0, "stall_timeout": 0}
+    changes |= {"retries": 0, "stall_timeout": 0, "search": None}
     if not any(setting.startswith("keep=") for setting in settings):
         changes["keep"] = None
     if job.workers > 1:

@@ -13,7 +13,7 @@ from gpuyard.client.listener import Listener
 from gpuyard.client.stack import Selection
 from gpuyard.client.states import PoolView, retire
 from gpuyard.errors import HostError
-from gpuyard.pools.active import RunWatch
+from gpuyard.pools.run_watch import RunWatch
 from gpuyard.pools.settings import Settings, read_settings
 from gpuyard.providers.base import Delegating
 from gpuyard.runs.journal import StoredRun

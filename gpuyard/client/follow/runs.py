@@ -7,7 +7,8 @@ from dataclasses import replace
 from gpuyard.client.damage import with_true_end
 from gpuyard.client.follow.pace import FEW_RUNS, Chore, Pace
 from gpuyard.client.stack import Selection
-from gpuyard.pools.active import LOOK_AHEAD, RunWatch
+from gpuyard.pools.active import LOOK_AHEAD
+from gpuyard.pools.run_watch import RunWatch
 from gpuyard.runs.journal import StoredRun
 from gpuyard.runs.reader import RunReader
 from gpuyard.runs.transitions import Watched

@@ -1,6 +1,8 @@
 """Put prepared runs on the share. They are queued last, so nothing starts before all that it needs is there."""
 
 import functools
+import os
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -16,7 +18,7 @@ from gpuyard.plan import fit
 from gpuyard.plan.value import Plan
 from gpuyard.providers.base import Delegating, Growable, PoolClient
 from gpuyard.share import layout
-from gpuyard.share.protocol import Share, Upload
+from gpuyard.share.protocol import CACHED_S, Share, Upload
 
 
 def submit(client: StackClient, prepared: Prepared) -> tuple[Selection, bool]:
@@ -27,19 +29,23 @@ def submit(client: StackClient, prepared: Prepared) -> tuple[Selection, bool]:
     if plan.key and (earlier := keys.submitted_with(client, pool, plan.key)):
         return earlier, False
     listener.phase("Deploying")
-    delegating = pool if isinstance(pool, Delegating) else None
-    pool.deploy()
-    _check_fit(pool, plan)
+    for one in selection.pools:
+        one.deploy()
+        _check_fit(one, plan.on(one.name))
+        _check_same_share(pool, one)
     _check_share_inputs(pool.share, plan)
 
-    packs, upgraded = list(map(layout.pack, prepared.packs)), layout.PoolPaths(pool.name).upgraded
-    lacking = pool.share.missing([*packs, upgraded])
+    packs = list(map(layout.pack, prepared.packs))
+    lacking = pool.share.missing([*packs, *(layout.PoolPaths(one.name).upgraded for one in selection.pools)])
     _upload(pool.share, prepared, lacking, listener)
-    if delegating:
-        digest = delegating.prepare(plan, secrets, listener.phase)
-        selection = replace(selection, plans=[replace(one, image_digest=digest) for one in selection.plans])
-    elif upgraded in lacking:
-        await_upgrade(pool, listener)
+    digests = {}
+    for one in selection.pools:
+        if isinstance(one, Delegating):
+            digests[one.name] = one.prepare(plan.on(one.name), secrets, listener.phase)
+        elif layout.PoolPaths(one.name).upgraded in lacking:
+            await_upgrade(one, listener)
+    if digests:
+        selection = replace(selection, plans=[_with_digests(one, digests) for one in selection.plans])
 
     stored: set[str] = set()
     if plan.key and not pool.share.claim(layout.key_claim(plan.key)):
@@ -54,7 +60,7 @@ def submit(client: StackClient, prepared: Prepared) -> tuple[Selection, bool]:
         _upload(pool.share, prepared, pool.share.missing(packs), listener)
 
     listener.phase("Queueing")
-    Queueing(selection, secrets, stored).run(secure_packs, listener)
+    Queueing(selection, secrets, stored, prepared.sweep).run(secure_packs, listener)
     return selection, True
 
 
@@ -65,6 +71,29 @@ def _check_fit(pool: PoolClient, plan: Plan) -> None:
             f"The job does not fit the pool {pool.name} as it is deployed: {fit.arithmetic(plan.shape, per_node)}.",
             next_step="Ask for less, or deploy the larger pool with `gpuyard up`.",
         )
+
+
+def _check_same_share(first: PoolClient, other: PoolClient) -> None:
+    """A run that moves keeps its records and checkpoints where they are. Different hosts may well mount one share."""
+    if other.share_id == first.share_id:
+        return
+    probe, deadline = layout.probe(os.urandom(4).hex()), time.monotonic() + CACHED_S
+    first.share.write({probe: b""})
+    try:
+        while other.share.missing([probe]):
+            if time.monotonic() > deadline:
+                raise Refused(
+                    f"A run cannot move from pool {first.name} to {other.name}, since they have different shares.",
+                    next_step="Give both pools one share, or name only one of them in `pool`.",
+                )
+            time.sleep(0.25)
+    finally:
+        first.share.remove([probe])
+
+
+def _with_digests(plan: Plan, digests: dict[str, str]) -> Plan:
+    fallbacks = [replace(one, image_digest=digests[one.pool]) for one in plan.fallbacks]
+    return replace(plan, image_digest=digests[plan.pool], fallbacks=fallbacks)
 
 
 def _check_share_inputs(share: Share, plan: Plan) -> None:

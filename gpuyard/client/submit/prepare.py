@@ -11,17 +11,20 @@ from gpuyard.client.git import revision
 from gpuyard.client.snapshot.dockerfile import files_read_by
 from gpuyard.client.snapshot.packer import Pack, Packer
 from gpuyard.client.stack import Selection, StackClient, read_plans
+from gpuyard.client.submit.chain import pools_that_see, with_whole_ids
 from gpuyard.client.submit.resume import carry_over, check_checkpoint_folders, resumable, resume_notes
 from gpuyard.engines.registry import BLANK_FIELDS, ENGINES
 from gpuyard.errors import Refused
 from gpuyard.plan.arguments import with_arguments
-from gpuyard.plan.build import Submission, choose_pool, make_plans
+from gpuyard.plan.build import Submission, choose_pools, make_plans
 from gpuyard.plan.value import Invocation, Origin, Plan
-from gpuyard.providers.base import Delegating, PoolClient
+from gpuyard.providers.base import Delegating
 from gpuyard.providers.data_folder import data_folder
+from gpuyard.runs.sweeps import Sweep
 from gpuyard.share import layout
 from gpuyard.share.secrets import MIN_MASKED
-from gpuyard.spec.job import JobFile, check_pool, job_here, load_job
+from gpuyard.spec.job import Job, JobFile, check_pool, job_here, load_job
+from gpuyard.spec.job_search import Range, SearchFields
 from gpuyard.spec.overrides import field_of, with_absolute_paths
 from gpuyard.spec.project import job_file
 
@@ -32,6 +35,7 @@ SAMPLE_JOB = Path(__file__).parents[2] / "payload" / "jobs" / "sample.yaml"
 class Prepared:
     selection: Selection
     packs: dict[str, Pack]
+    sweep: Sweep | None = None
 
 
 def prepare(
@@ -80,13 +84,14 @@ def prepare_job(
     resumed: Selection | None = None,
     invocation: Invocation | None = None,
 ) -> Prepared:
-    job, engine = file.job, ENGINES[file.job.engine]
     token = new_token(key)
     check_pool(file, list(client.pools))
-    pools = [client.pools[job.pool]] if job.pool else list(client.pools.values())
+    file, awaited = with_whole_ids(client, file)
+    job, engine = file.job, ENGINES[file.job.engine]
+    pools = pools_that_see(awaited, [client.pools[name] for name in job.pool or client.pools])
     if resumed and not (pools := [pool for pool in pools if read_plans(pool, [resumed.id])]):
         raise Refused(
-            f"The checkpoints of {resumed.id} are on the share of pool {resumed.pool.name}, not of {job.pool}."
+            f"The checkpoints of {resumed.id} are on the share of pool {resumed.pool.name}, not of {job.pool[0]}."
         )
     pools[0].connect_ahead()
 
@@ -104,12 +109,12 @@ def prepare_job(
     origin = Origin(time.time(), caller_name(), *revision(code), project=project_name(client.target))
 
     client.listener.phase("Looking at the pool")  # before the inputs, which can take long to read
-    offer = choose_pool(job, engine, (pool.offer() for pool in pools))
-    for fault in offer.faults:
+    offers = choose_pools(job, engine, (pool.offer() for pool in pools), client.listener.warn)
+    for fault in offers[0].faults:
         client.listener.warn(fault)
 
     client.listener.phase("Reading the inputs")
-    dockerfile = Path(job.build) if job.build and offer.runtime == "docker" else None
+    dockerfile = Path(job.build) if job.build and any(offer.runtime == "docker" for offer in offers) else None
     submission = Submission(
         client.target.name,
         token=token,
@@ -123,14 +128,23 @@ def prepare_job(
         packages=packages,
         invocation=invocation,
     )
-    plans = [replace(plan, extra=BLANK_FIELDS | plan.extra) for plan in make_plans(file, engine, offer, submission)]
-    return prepared_for(client.pools[offer.pool], plans, packer.packs)
+    return prepared_for(client, job, make_plans(file, engine, offers, submission), packer.packs)
 
 
-def prepared_for(pool: PoolClient, plans: list[Plan], packs: dict[str, Pack]) -> Prepared:
-    if isinstance(pool, Delegating):
-        pool.check(plans[0])
-    return Prepared(Selection(pool, plans, plans[0].sweep), packs)
+def prepared_for(client: StackClient, job: Job, plans: list[Plan], packs: dict[str, Pack]) -> Prepared:
+    plans = [replace(plan, extra=BLANK_FIELDS | plan.extra) for plan in plans]
+    first = plans[0]
+    for name in first.pools:
+        if isinstance(pool := client.pools[name], Delegating):
+            pool.check(first.on(name))
+    selection = Selection(client.pools[first.pool], plans, first.sweep, stack_pools=client.pools)
+    if not first.sweep:
+        return Prepared(selection, packs)
+    space = {name: values.as_typed() if isinstance(values, Range) else values for name, values in job.sweep.items()}
+    search = job.search or SearchFields()
+    return Prepared(
+        selection, packs, Sweep(first.sweep, [plan.id for plan in plans], space, search.trials, search.seed)
+    )
 
 
 def new_token(key: str | None) -> str:

@@ -16,6 +16,7 @@ from gpuyard.client.submit.keys import record_key
 from gpuyard.errors import GpuyardError, HostError, Refused, Unreachable
 from gpuyard.pools import gates
 from gpuyard.providers.base import Delegating
+from gpuyard.runs.sweeps import Sweep
 from gpuyard.share import layout
 from gpuyard.share.layout import Ticket
 from gpuyard.share.parallel import in_parallel
@@ -28,7 +29,9 @@ _RUNS_A_CALL = 64  # Ctrl-C takes effect between two calls
 
 
 class Queueing:
-    def __init__(self, selection: Selection, secrets: dict[str, str], stored: Collection[str] = ()) -> None:
+    def __init__(
+        self, selection: Selection, secrets: dict[str, str], stored: Collection[str] = (), sweep: Sweep | None = None
+    ) -> None:
         """`stored` are runs that a client with the same key queued before it died. They may have begun."""
         self._selection = selection
         self._pool, self._share = selection.pool, selection.pool.share
@@ -37,6 +40,7 @@ class Queueing:
         self._key = selection.plans[0].key
         self._secrets = secrets
         self._stored = stored
+        self._sweep = sweep
         self._gate = layout.Gate(os.urandom(4).hex(), selection.sweep) if selection.sweep and not stored else None
         self._begun: list[Ticket] = []
         self._is_deciding = bool(stored)
@@ -84,6 +88,8 @@ class Queueing:
         secure_packs(stop_if_pressed)
         if self._gate and not self._holds_gate():
             raise self._given_up()
+        if self._sweep:
+            self._write_sweep(self._sweep)
         for batch in batches(tickets, _RUNS_A_CALL):
             stop_if_pressed()
             self._write_runs(batch)
@@ -111,6 +117,12 @@ class Queueing:
                 evidence=error.evidence,
                 next_step=f"Do not submit it again: `gpuyard wait {self._selection.id}` sees that it runs once.",
             ) from error
+
+    def _write_sweep(self, sweep: Sweep) -> None:
+        paths = layout.SweepPaths(sweep.id)
+        if self._key and not self._stored:  # an earlier release's `rm` frees the key, and leaves the scores
+            self._share.remove([paths.folder])
+        self._share.write({paths.record: seal(sweep)})
 
     def _write_runs(self, tickets: Sequence[Ticket]) -> None:
         if self._secrets:
@@ -146,6 +158,8 @@ class Queueing:
             return  # runs of these ids may be another client's
         secrets = self._pool.secrets if self._secrets else None
         in_parallel(lambda ticket: gates.erase(self._share, self._pool.name, ticket, secrets), self._begun)
+        if self._sweep:
+            self._share.remove([layout.SweepPaths(self._sweep.id).folder])
         if self._gate:
             gates.remove_gate(self._share, self._pool.name, self._gate)
         if self._key:

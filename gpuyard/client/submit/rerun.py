@@ -14,16 +14,19 @@ from gpuyard.client.snapshot.packages import read_packages
 from gpuyard.client.snapshot.packer import Packer
 from gpuyard.client.stack import Selection, StackClient
 from gpuyard.client.states import read_runs
+from gpuyard.client.submit.chain import pools_that_see, with_whole_ids
 from gpuyard.client.submit.prepare import Prepared, new_token, prepared_for
 from gpuyard.client.submit.resume import trial_settings
-from gpuyard.engines.registry import BLANK_FIELDS, ENGINES
+from gpuyard.engines.registry import ENGINES
 from gpuyard.errors import Refused
-from gpuyard.plan.build import Submission, choose_pool, make_plans, trials
-from gpuyard.plan.repeat import STORED_INPUT, job_fields
+from gpuyard.plan.build import Submission, choose_pools, make_plans
+from gpuyard.plan.repeat import STORED_INPUT, job_fields, search_fields
+from gpuyard.plan.search import trials
 from gpuyard.plan.value import Invocation, Origin, Packages, Pins, Plan
 from gpuyard.providers.base import PoolClient
 from gpuyard.runs.journal import Ready, StoredRun
 from gpuyard.runs.state import describe
+from gpuyard.runs.sweeps import read_sweep
 from gpuyard.share import layout
 from gpuyard.spec.job import JobFile, check_pool, job_here
 from gpuyard.spec.overrides import field_of, with_absolute_paths
@@ -34,15 +37,18 @@ def prepare_rerun(
 ) -> Prepared:
     selection, token = client.find(name), new_token(key)
     runs = _runs_to_repeat(selection, only_failed)
-    first, changed = runs[0].plan, {field_of(setting)[0] for setting in settings}
+    first, changed = selection.plans[0], {field_of(setting)[0] for setting in settings}
     _check_repeatable(first, selection, settings, only_failed)
     file = _job_of(runs, selection, settings)
     check_pool(file, list(client.pools))
+    file, awaited = with_whole_ids(client, file)
     job, engine, packer = file.job, ENGINES[file.job.engine], Packer(client.listener)
-    pool = client.pools[job.pool] if job.pool else selection.pool
+    pools = pools_that_see(awaited, [client.pools[name] for name in job.pool] or [selection.pool])
     client.listener.phase("Looking at the pool")
-    offer = choose_pool(job, engine, [pool.offer()])
-    offer = replace(offer, host_path=offer.host_path and (first.host_path or offer.host_path))
+    offers = [
+        replace(offer, host_path=offer.host_path and (first.host_path or offer.host_path))
+        for offer in choose_pools(job, engine, (pool.offer() for pool in pools), client.listener.warn)
+    ]
 
     build = None if job.image else first.build
     uploads = {name: first.inputs[name] for name, place in job.inputs.items() if place == STORED_INPUT}
@@ -63,14 +69,19 @@ def prepare_rerun(
     )
     if build:
         file = replace(file, job=job.model_copy(update={"build": build.dockerfile}))
-    plans = make_plans(file, engine, offer, submission)
-    if selection.sweep and "sweep" not in changed:
-        plans = trials(plans[0], [run.plan.sweep_values for run in runs])
+    plans = make_plans(file, engine, offers, submission)
+    if selection.sweep and not any(map(_draws_anew, settings)):
+        plans = trials(replace(plans[0], id=plans[0].sweep or plans[0].id), [run.plan.sweep_values for run in runs])
     else:
         runs = [_nearest(runs, plan) for plan in plans]
     plans = [_repeating(run, plan, changed) for run, plan in zip(runs, plans, strict=True)]
-    _check_on_share(pool, selection, plans[0].packs - packer.packs.keys(), first.resumes)
-    return prepared_for(pool, plans, packer.packs)
+    _check_on_share(client.pools[plans[0].pool], selection, plans[0].packs - packer.packs.keys(), first.resumes)
+    return prepared_for(client, job, plans, packer.packs)
+
+
+def _draws_anew(setting: str) -> bool:
+    field = field_of(setting)
+    return field[0] == "sweep" or field in (("search",), ("search", "trials"), ("search", "seed"))
 
 
 def _runs_to_repeat(selection: Selection, only_failed: bool) -> list[StoredRun]:
@@ -95,19 +106,26 @@ def _check_repeatable(plan: Plan, selection: Selection, settings: Sequence[str],
             )
         if selection.sweep and field[0] == "env" and field[-1] in plan.sweep_values:
             raise Refused(f"{field[-1]} is a variable of the sweep.", next_step=f"Use `--set sweep.{field[-1]}=...`.")
-        if only_failed and field[0] == "sweep":
-            raise Refused("`--failed` repeats trials with their own values, so `sweep` cannot be set.")
+        if only_failed and _draws_anew(".".join(field)):
+            raise Refused(f"`--failed` repeats trials with their own values, so `{'.'.join(field)}` cannot be set.")
 
 
 def _job_of(runs: list[StoredRun], selection: Selection, settings: Sequence[str]) -> JobFile:
-    first = runs[0].plan
+    first = selection.plans[0]
     fields = job_fields(first)
+    if any(run.step.placement for run in runs):  # they have been met, and those runs may since have been removed
+        fields["after"] = []
     if not selection.sweep:  # a trial alone is a plain run
         fields["env"] |= first.sweep_values
-    elif any(field_of(setting)[0] == "sweep" for setting in settings):
-        values = [run.plan.sweep_values for run in runs]
+        return job_here(fields, settings)
+    search = search_fields(first.search) if first.search else {}
+    if record := read_sweep(selection.pool.share, selection.sweep):
+        fields["sweep"] = record.space
+        search |= {"trials": str(record.draws), "seed": str(record.seed)} if record.draws else {}
+    else:
+        values = [plan.sweep_values for plan in selection.plans]
         fields["sweep"] = {name: list(dict.fromkeys(one[name] for one in values)) for name in first.sweep_values}
-    return job_here(fields, settings)
+    return job_here(fields | ({"search": search} if search else {}), settings)
 
 
 def _invocation(selection: Selection, settings: Sequence[str]) -> Invocation | None:
@@ -150,7 +168,6 @@ def _repeating(run: StoredRun, plan: Plan, changed: set[str]) -> Plan:
         inputs_in_code=run.plan.inputs_in_code,
         pins=pins if is_pinned else None,
         features=[*plan.features, "pins"] if is_pinned else plan.features,
-        extra=BLANK_FIELDS | plan.extra,
     )
 
 

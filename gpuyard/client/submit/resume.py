@@ -10,6 +10,8 @@ from gpuyard.plan.settings import differences
 from gpuyard.plan.value import Invocation, Plan
 from gpuyard.share import layout
 
+_CLEARING = ("sweep=", "search=")
+
 
 def resumable(client: StackClient, name: str) -> Selection:
     selection = client.find(name)
@@ -48,13 +50,13 @@ def carry_over(earlier: Plan, now: Invocation) -> Invocation:
 def trial_settings(plan: Plan) -> list[str]:
     """Those that turn its sweep into this one trial, with its values as plain variables."""
     variables = [f"env.{name}={value}" for name, value in plan.sweep_values.items()]
-    return ["sweep=", *variables] if variables else []
+    return ["sweep=", *(["search="] if plan.search else []), *variables] if variables else []
 
 
 def resume_notes(earlier: Plan, plan: Plan, carried: int) -> list[str]:
     """The first `carried` of the plan's settings are the earlier run's."""
     notes = []
-    if settings := [one for one in (plan.invocation or Invocation()).settings[:carried] if one != "sweep="]:
+    if settings := [one for one in (plan.invocation or Invocation()).settings[:carried] if one not in _CLEARING]:
         notes.append(f"Carried over from {earlier.id}: {' '.join(f'--set {shlex.quote(one)}' for one in settings)}")
     if earlier.invocation is None:
         notes.append(f"The release that submitted {earlier.id} did not record its `--set` values. Give them again.")

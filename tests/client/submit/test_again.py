@@ -24,6 +24,7 @@ EVERYTHING = {
     "root": True,
     "engine": "pytorch",
     "pool": "default",
+    "priority": "low",
     "workers": 2,
     "gpus": 0,
     "cpus": 0.25,
@@ -41,7 +42,8 @@ EVERYTHING = {
     "grace": "0.5s",
     "budget": 3,
     "require": {"loss": "< 1"},
-    "sweep": {"LR": [1, 2]},
+    "sweep": {"LR": {"uniform": [1, 2]}},
+    "search": {"trials": 2, "parallel": 1, "metric": "score", "goal": "max", "stop_early": True, "min_step": 5},
 }
 
 
@@ -74,12 +76,12 @@ def test_a_job_file_after_the_dashes_is_still_the_job(idle):
 
 
 def test_a_rerun_has_every_field_of_the_stored_plan_whatever_the_folder_holds_now(idle, monkeypatch):
-    assert Job.model_fields.keys() - EVERYTHING.keys() == {"build"}
+    assert Job.model_fields.keys() - EVERYTHING.keys() == {"build", "after"}
     for name in ("TOKEN", "PASSWORD"):
         monkeypatch.setenv(name, "secret")
     idle.project.local(runtime="docker", nodes=2, gpus=0)
     idle.project.write("data/rows", "1")
-    idle.project.write("job.yaml", yaml.safe_dump(EVERYTHING))
+    idle.project.write("job.yaml", yaml.safe_dump(EVERYTHING | {"after": idle.submit()}))
     sweep = idle.submit()
     shutil.rmtree(idle.project.root / "data")
     idle.project.job("changed")

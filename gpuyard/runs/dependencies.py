@@ -1,0 +1,112 @@
+"""Find out how the runs have ended that others wait for."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+
+from gpuyard.runs.journal import StoredRun
+from gpuyard.runs.reader import RunReader
+from gpuyard.runs.sweeps import trials_of
+from gpuyard.runs.transitions import Watched
+from gpuyard.share import layout
+from gpuyard.share.parallel import in_parallel
+from gpuyard.share.protocol import CACHED_S, Share
+
+_TRIALS_A_LOOK = 16
+_SWEEP_S = 5.0  # between two looks at a sweep that goes on
+
+
+class Dependencies:
+    """A sweep has ended when all its trials have. It has succeeded if each of them has, or was pruned."""
+
+    def __init__(self, share: Share, clock: Callable[[], float], threads: int = 16) -> None:
+        self._share = share
+        self._clock = clock
+        self._threads = threads
+        self._awaited: dict[str, _Awaited] = {}
+
+    def look(self, runs: Iterable[StoredRun], going_on: Collection[str] = ()) -> None:
+        """At all that these runs wait for. Those that are known to be `going_on` need not be read."""
+        names = dict.fromkeys(
+            name for run in runs if not (run.step.placement or run.has_ended) for name in run.plan.after
+        )
+        self._awaited = {name: self._awaited.get(name) or _Awaited(self._share, name) for name in names}
+        unknown = [one for name, one in self._awaited.items() if not one.ending and name not in going_on]
+        in_parallel(lambda one: one.look(self._clock(), self._threads), unknown, self._threads)
+
+    def informed(self, run: StoredRun) -> StoredRun:
+        """The same run, with the endings that the last look found."""
+        if not run.plan.after:
+            return run
+        return replace(run, endings={one.name: one.ending for one in self._ended(run)})
+
+    def timed(self, watched: Watched) -> Watched:
+        """Likewise, and without the time that it has waited for them."""
+        if not watched.run.plan.after:
+            return watched
+        waited_s = min([watched.waited_s, *(self._clock() - one.seen_at for one in self._ended(watched.run))])
+        return replace(watched, run=self.informed(watched.run), waited_s=waited_s)
+
+    def marks_of_waiting(self, run: StoredRun) -> list[str]:
+        """Paths, of which the youngest is as old as a queued run's wait. For a reader that cannot time it itself."""
+        paths, step = layout.RunPaths(run.id), run.step
+        own = paths.record(layout.step_record(step.number)) if step.attempts or step.moves else paths.plan
+        return [own, *(one.last_record for one in self._ended(run) if one.last_record)]
+
+    def _ended(self, run: StoredRun) -> list["_Awaited"]:
+        return [one for name in run.plan.after if (one := self._awaited.get(name)) and one.ending]
+
+
+class _Awaited:
+    def __init__(self, share: Share, name: str) -> None:
+        self.name = name
+        self.ending = ""  # succeeded, failed, cancelled or removed
+        self.seen_at = 0.0
+        self.last_record = ""
+        self._share = share
+        self._open: list[RunReader] | None = None  # of the runs that have not ended
+        self._reasons: set[str] = set()
+        self._last_at = float("-inf")  # by the clocks of those who ended them, which is near enough to choose a file
+        self._due_at = float("-inf")
+        self._absent_since: float | None = None
+
+    def look(self, now: float, threads: int) -> None:
+        if now < self._due_at:
+            return
+        if self._open is None:
+            self._open = self._readers()
+        if self._open is None:  # a listing may lag behind
+            self._absent_since = now if self._absent_since is None else self._absent_since
+            self.ending = "removed" if now - self._absent_since > CACHED_S else ""
+            return
+        while batch := self._open[-_TRIALS_A_LOOK:]:  # from the back, since those end last
+            runs = in_parallel(RunReader.read, batch, threads)
+            going_on = [reader for reader, run in zip(batch, runs, strict=True) if not self._has_ended(reader, run)]
+            self._open[-len(batch) :] = going_on
+            if going_on:
+                self._due_at = now + (_SWEEP_S if len(going_on) > 1 else 0)
+                return
+        self.ending, self.seen_at = self._verdict(), now
+
+    def _readers(self) -> list[RunReader] | None:
+        if (reader := RunReader(self._share, self.name)).read():
+            return [reader]
+        return [RunReader(self._share, trial) for trial in trials_of(self._share, self.name)] or None
+
+    def _has_ended(self, reader: RunReader, run: StoredRun | None) -> bool:
+        if run is None or (reader.lacks_records and reader.is_removed()):
+            self._reasons.add("removed")
+            return True
+        if run.has_ended and run.step.outcome:
+            self._reasons.add(run.step.outcome.reason)
+            if run.step.at > self._last_at:
+                self._last_at, self.last_record = run.step.at, reader.paths.record(layout.step_record(run.step.number))
+        return run.has_ended
+
+    def _verdict(self) -> str:
+        if self._reasons - {"succeeded", "pruned", "cancelled", "removed"}:
+            return "failed"
+        if "cancelled" in self._reasons:
+            return "cancelled"
+        if "succeeded" in self._reasons:
+            return "succeeded"
+        return "cancelled" if "pruned" in self._reasons else "removed"
