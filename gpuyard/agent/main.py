@@ -25,6 +25,7 @@ from gpuyard.node.home import Home, NodeConfig
 from gpuyard.node.local_files import Bell, ring, try_lock
 from gpuyard.pools.active import ActiveRuns
 from gpuyard.pools.heartbeats import BUSY_BEAT_S, IDLE_BEAT_S, Beat, Node, NodeWatch
+from gpuyard.pools.markers import may_move_to
 from gpuyard.pools.settings import Settings
 from gpuyard.runs.journal import StoredRun
 from gpuyard.share.disk import DiskShare
@@ -214,13 +215,15 @@ class Agent:
             # From here on a client's ring fails, and it starts a new agent. Whoever rang before has a run listed.
             self._bell.close()
             with contextlib.suppress(OSError):
-                if (
-                    beat.state != "ready"
-                    or not ActiveRuns(self._share, self._config.pool, time.monotonic).survey().runs
-                ):
+                if beat.state != "ready" or not self._may_be_needed():
                     self._beating.sign_off(beat)
                     raise Finished(0)
+                self._busy_at = time.monotonic()
             self._bell = Bell(self._home.bell)
+
+    def _may_be_needed(self) -> bool:
+        share, pool = self._share, self._config.pool
+        return may_move_to(share, pool) or bool(ActiveRuns(share, pool, time.monotonic).survey().runs)
 
     def _start_worker(self, run: StoredRun, rank: int, secrets: dict[str, str]) -> bool:
         return self._workers.hold(run, rank, self._inventory, self._settings, secrets)

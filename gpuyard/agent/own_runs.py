@@ -40,7 +40,7 @@ class OwnRuns:
         }
         # A run is followed a while longer, for the last of its nodes to finish can close the attempt at once.
         wanted |= dict.fromkeys(run for run in self._watches if run in known and self._node in known[run].step.nodes)
-        found, cancellers = Survey([], [], {}), sweep_cancellers(self._share, self._pool, wanted)
+        found, cancellers = Survey(), sweep_cancellers(self._share, self._pool, wanted)
         for run_id in wanted:
             watch = self._watches[run_id]
             try:

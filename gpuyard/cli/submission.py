@@ -57,7 +57,7 @@ def submit_and_follow(
                 if start.error:
                     raise start.error
                 states, folders = handle.states(), None
-                if all(state.reason != "capacity" for state in states):
+                if all(state.reason not in ("capacity", "dependency") for state in states):
                     output.line("\n".join(filter(None, [start.note, how_to_return(handle)])))
                     output.document(to_data(states if handle.sweep else states[0]))
                     return

@@ -47,7 +47,7 @@ def _tell_sweep(pool: PoolClient, sweep: str) -> str:
 def cancel(selection: Selection, listener: Listener) -> list[RunState]:
     pool, room, by = selection.pool, _Room(selection.pool), caller_name()
     watches = {plan.id: RunWatch(pool.share, plan.id, time.monotonic, plan) for plan in selection.plans}
-    request = _tell_sweep(pool, selection.sweep) if selection.sweep else None
+    requests = [_tell_sweep(one, selection.sweep) for one in selection.pools if selection.sweep]
     has_ended_here: dict[str, bool] = {}
 
     def stop(runs: Sequence[str]) -> None:
@@ -63,8 +63,8 @@ def cancel(selection: Selection, listener: Listener) -> list[RunState]:
     stop([run for run in reversed(watches) if run not in has_ended_here])
     if ended := [plan for plan in selection.plans if has_ended_here[plan.id]]:
         retire(replace(selection, plans=ended))
-    if request:
-        pool.share.remove([request])
+    if requests:
+        pool.share.remove(requests)
     follower = Follower(selection, listener, watches=watches, grows=False)
     if not room.lack:
         return follower.follow()

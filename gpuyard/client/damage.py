@@ -41,7 +41,8 @@ def is_listed(share: Share, pool: str, run_id: str) -> bool:
 
 def with_true_end(reader: RunReader, run: StoredRun) -> StoredRun:
     """A run leaves the queue only once it has ended. If its last step is then unreadable, other records tell how."""
-    if run.has_ended or run.claimed == run.step.number or is_listed(reader.share, run.plan.pool, run.id):
+    pools = [*(move.left for move in run.step.moves), *run.plan.pools]
+    if run.has_ended or run.claimed == run.step.number or any(is_listed(reader.share, one, run.id) for one in pools):
         return run
     time.sleep(WRITING_S)
     again = reader.read() or run

@@ -12,11 +12,13 @@ from gpuyard.client.cost import with_costs
 from gpuyard.client.follow.follower import Follower
 from gpuyard.client.follow.log_ends import log_ends
 from gpuyard.client.follow.logs import LogTail, advance_all
+from gpuyard.client.follow.tending import Tending
 from gpuyard.client.listener import Listener
 from gpuyard.client.nodes import with_shortage
 from gpuyard.client.stack import Selection, StackClient
 from gpuyard.client.states import read_runs, states_of
 from gpuyard.errors import HostError, Refused
+from gpuyard.providers.base import Growable
 from gpuyard.runs.state import RunState
 
 if TYPE_CHECKING:
@@ -66,12 +68,16 @@ class RunHandle:
         return cls(client, selection), is_new
 
     def start(self) -> StartResult:
-        """For a caller that does not wait. If no node can be had, this ends the runs."""
+        """For a caller that does not wait. If no pool can get them a node, this ends the runs."""
+        pools = Tending(self.selection, self._listener)
         try:
-            self.selection.pool.wake()
-            return StartResult(note=self.selection.pool.grow())
+            pools.tend(must_answer=[self.selection.pool.name])
         except HostError as error:
             return StartResult(error=error)
+        notes = list(pools.notes.values())
+        if isinstance(self.selection.pool, Growable) and (self.plans[0].after or self.plans[0].fallbacks):
+            notes.append("If it needs new nodes later, `gpuyard wait` or a scheduled `gpuyard reconcile` adds them.")
+        return StartResult(note="\n".join(filter(None, notes)))
 
     def states(self) -> list[RunState]:
         """As the share has them. This reaches no node."""
@@ -81,10 +87,7 @@ class RunHandle:
         """It also wakes the agents, since after a reboot only they can tell what became of a run."""
         states = states_of([self.selection])
         if not all(state.has_ended for state in states):
-            try:
-                self.selection.pool.wake()
-            except HostError as error:
-                self._listener.warn(str(error))
+            Tending(self.selection, self._listener, grows=False).tend()
         return with_costs(self.selection, with_shortage(self.selection, states))
 
     def wait(self, timeout_s: float | None = None, *, logs: bool = False, metrics: bool = False) -> list[RunState]:

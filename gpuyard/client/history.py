@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from gpuyard.share import layout
+from gpuyard.share.layout import submission_of
 from gpuyard.share.parallel import in_parallel
 from gpuyard.share.protocol import Share
 
@@ -33,11 +34,6 @@ def active_ids(share: Share, own_pools: Iterable[str]) -> list[str]:
     return [
         ticket.run for ticket in sorted((one for names in queues for one in layout.queued_tickets(names)), reverse=True)
     ]
-
-
-def submission_of(run: str) -> str:
-    """The id of its sweep, or else its own."""
-    return layout.sweep_of(run) if layout.is_trial(run) else run
 
 
 def one_of_each_submission() -> Callable[[str], bool]:

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from gpuyard.client.batches import batches
 from gpuyard.client.caller import caller_name
-from gpuyard.client.history import active_ids, growing_batches, one_of_each_submission, submission_of
+from gpuyard.client.history import active_ids, growing_batches, one_of_each_submission
 from gpuyard.client.stack import Selection, StackClient
 from gpuyard.client.states import states_of
 from gpuyard.errors import Refused
@@ -17,6 +17,7 @@ from gpuyard.plan.value import Plan
 from gpuyard.providers.base import PoolClient
 from gpuyard.runs.state import RunState, State
 from gpuyard.share import layout
+from gpuyard.share.layout import submission_of
 from gpuyard.spec.problems import suggest
 
 READ_WHOLE = 100  # trials. Of a larger sweep only those are read that may be running

@@ -64,24 +64,24 @@ def node_states(client: StackClient) -> list[NodeState]:
 def with_shortage(selection: Selection, states: Sequence[RunState]) -> list[RunState]:
     """The same states, with a warning on each run that cannot go on until a client grows its pool."""
 
-    def warned(state: RunState, nodes: set[str]) -> RunState:
+    def warned(state: RunState) -> RunState:
+        shortage, nodes = shortages.get(state.pool, ("", set()))
         gone = sorted({one.node for one in state.workers if one.phase != "exited"} - nodes)
-        if state.has_ended or not (gone or state.state == "queued"):
+        if not shortage or not (gone or state.place_in_line):
             return state
         return replace(state, warnings=[*state.warnings, *(f"Node {node} is gone." for node in gone), shortage])
 
-    if isinstance(selection.pool, Growable) and not all(state.has_ended for state in states):
-        with contextlib.suppress(HostError):  # a state needs only the share
-            shortage, nodes = selection.pool.shortage(selection.plans[0].shape)
-            if shortage:
-                return [warned(state, nodes) for state in states]
-    return list(states)
+    shortages, in_use = {}, {state.pool for state in states if not state.has_ended}
+    for pool in selection.pools:
+        if isinstance(pool, Growable) and pool.name in in_use:
+            with contextlib.suppress(HostError):  # a state needs only the share
+                shortages[pool.name] = pool.shortage(selection.plans[0].on(pool.name).shape)
+    return [state if state.has_ended else warned(state) for state in states]
 
 
 def _active(pool: PoolClient) -> list[StoredRun]:
     active = ActiveRuns(pool.share, pool.name, time.monotonic)
-    active.survey()
-    return [watched.run for watched in active.survey(also=set(active.listed)).runs if not watched.run.has_ended]
+    return [watched.run for watched in active.read_runs(also=set(active.list_runs())).runs if not watched.run.has_ended]
 
 
 def _node_state(pool: str, machine: Machine, node: Node | None, runs: list[StoredRun]) -> NodeState:

@@ -2,17 +2,18 @@
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from gpuyard.client.caller import Caller
 from gpuyard.client.damage import is_stand_in
-from gpuyard.client.history import submission_of
 from gpuyard.client.listing import RunFilter
+from gpuyard.client.remove import runs_needed_by
 from gpuyard.client.stack import Selection, StackClient
-from gpuyard.client.states import states_of
+from gpuyard.client.states import read_runs, states_of
 from gpuyard.errors import Refused
 from gpuyard.runs.state import RunState
+from gpuyard.share.layout import submission_of
 from gpuyard.spec.units import parse_duration
 
 
@@ -44,15 +45,15 @@ def find_old_runs(client: StackClient, age: str, user: str | None = None, everyo
     chosen = [one for one in old if is_chosen(one.plans[0])]
     states = states_of(chosen)
     staying = {submission_of(state.id) for state in states if not _ended_before(state, before)}
-    resuming = [one for one in client.history(only_active=True) if one.plans[0].resumes]
-    staying |= {submission_of(state.resumes or "") for state in states_of(resuming) if not state.has_ended}
+    users = [one for one in client.history(only_active=True) if one.plans[0].resumes or one.plans[0].after]
+    staying |= {submission_of(name) for _, run in read_runs(users) for name in runs_needed_by(run)}
 
     going = [one for one in chosen if submission_of(one.id) not in staying]
     by_pool = defaultdict[tuple[str, str], list[Selection]](list)  # since a removal lists a queue for each selection
     for one in going:
         by_pool[one.pool.name, one.plans[0].pool].append(one)
     return OldRuns(
-        [Selection(group[0].pool, [one.plans[0] for one in group]) for group in by_pool.values()],
+        [replace(group[0], plans=[one.plans[0] for one in group]) for group in by_pool.values()],
         [state for state in states if submission_of(state.id) not in staying],
         has_others=not all(caller.owns(one.plans[0]) for one in going),
         passed_over=len(old) - len(chosen),

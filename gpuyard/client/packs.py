@@ -70,14 +70,10 @@ def _unneeded(share: Share, packs: set[str], known_runs: Collection[str]) -> set
     raws = share.read([Span(layout.RunPaths(run).plan) for run in share.names(layout.RUNS) if run not in known_runs])
     plans = [plan for raw in raws if (plan := unseal(Plan, raw))]
     told = [*(markers[path] for path in markers if listed[path]), *(plan.id for plan in plans)]
-    if set(map(_submission, markers.values())) - set(map(_submission, told)):
+    # The runs of a sweep have the same packs.
+    if set(map(layout.submission_of, markers.values())) - set(map(layout.submission_of, told)):
         return set()
     return packs.difference(*listed.values(), *(plan.packs for plan in plans))
-
-
-def _submission(run: str) -> str:
-    """The runs of a sweep have the same packs."""
-    return layout.sweep_of(run) if layout.is_trial(run) else run
 
 
 def _lists(share: Share, paths: list[str]) -> dict[str, set[str]]:

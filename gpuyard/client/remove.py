@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gpuyard.client.batches import remove_paths
@@ -14,6 +14,7 @@ from gpuyard.client.states import read_run, read_runs, retire
 from gpuyard.errors import HostError, Refused
 from gpuyard.plan.value import Plan
 from gpuyard.providers.base import PoolClient
+from gpuyard.runs.journal import StoredRun
 from gpuyard.share import layout
 from gpuyard.share.parallel import in_parallel
 from gpuyard.share.protocol import CACHED_S
@@ -40,6 +41,18 @@ def remove(selections: Sequence[Selection]) -> list[str]:
     return list(dict.fromkeys(plan.id for selection in selections for plan in selection.plans))
 
 
+def runs_needed_by(run: StoredRun) -> dict[str, str]:
+    """The runs and sweeps that must stay for its sake, each with the reason."""
+    if run.has_ended:
+        return {}
+    plan = run.plan
+    needs = {name: f"is to follow {name}, and has not started" for name in run.awaited}
+    needs |= {name: f"needs the output of {name}" for name in plan.input_runs}
+    if plan.resumes:
+        needs[plan.resumes] = f"resumes {plan.resumes}, and may still need its checkpoints"
+    return needs
+
+
 def _stop_damaged(selection: Selection) -> None:
     """Only a node that read the plan before can still end such a run, so one that does not end has no workers."""
     from gpuyard.client.cancel import cancel
@@ -55,9 +68,12 @@ class _Removal:
         self._share = pool.share
         self._doomed = {plan.id: plan for plan in plans}
         self._others = read_plans(pool, [run for run in pool.share.names(layout.RUNS) if run not in self._doomed])
-        for plan in self._others:
-            if plan.resumes in self._doomed and not read_run(pool, plan.id, plan).has_ended:
-                raise Refused(f"{plan.id} resumes {plan.resumes}, and may still need its checkpoints.")
+        names = {name for plan in plans for name in (plan.id, plan.sweep)}
+        users = [plan for plan in self._others if names.intersection(filter(None, [plan.resumes, *plan.after]))]
+        for run in in_parallel(lambda plan: read_run(pool, plan.id, plan), users):
+            for name, why in runs_needed_by(run).items():
+                if name in names:
+                    raise Refused(f"{run.id} {why}.", next_step="Wait until it has ended, or cancel it.")
 
     def carry_out(self) -> None:
         """The plans go near the end, so that a removal that is cut short can be repeated."""
@@ -68,6 +84,7 @@ class _Removal:
         remove_paths(share, [[layout.saved_images(build)] for build in _builds(doomed) - _builds(others)])
         remove_paths(share, [[run.plan, run.folder] for run in runs])
         remove_paths(share, [[path] for path in [*self._history(), *self._sweep_cancels()]])
+        remove_paths(share, [[layout.SweepPaths(sweep).folder] for sweep in _sweeps(doomed) - _sweeps(others)])
         # Last, since a submission with a freed key makes runs of the same ids.
         remove_paths(share, [[layout.key_claim(key)] for key in _keys(doomed) - _keys(others)])
 
@@ -78,8 +95,8 @@ class _Removal:
 
     def _sweep_cancels(self) -> list[str]:
         """Left by a `cancel` that was cut short."""
-        sweeps = {(plan.pool, plan.sweep) for plan in self._doomed.values() if plan.sweep}
-        sweeps -= {(plan.pool, plan.sweep) for plan in self._others if plan.sweep}
+        gone = _sweeps(self._doomed.values()) - _sweeps(self._others)
+        sweeps = {(pool, plan.sweep) for plan in self._doomed.values() if plan.sweep in gone for pool in plan.pools}
         requests = {pool: self._share.names(layout.PoolPaths(pool).cancels) for pool, _ in sweeps}
         return [
             f"{layout.PoolPaths(pool).cancels}/{name}"
@@ -95,6 +112,10 @@ def _packs(plans: list[Plan]) -> set[str]:
 
 def _builds(plans: list[Plan]) -> set[str]:
     return {build for plan in plans for build in plan.builds}
+
+
+def _sweeps(plans: Iterable[Plan]) -> set[str]:
+    return {plan.sweep for plan in plans if plan.sweep}
 
 
 def _keys(plans: list[Plan]) -> set[str]:

@@ -34,9 +34,29 @@ def free_and_waiting(
         if run.is_placed and not is_losing and set(run.unfinished.values()) <= {*free, *draining}:
             for node in (node for node in run.unfinished.values() if node in free):
                 free[node] = free[node].without(run.plan.shape)
-        elif not run.cancel and not run.has_ended:
+        elif not run.cancel and (run.is_placed or run.needs_nodes):
             queue.append(run.plan.shape)
     return list(free.values()), queue
+
+
+def unserved(runs: Sequence[StoredRun], free: Sequence[Resources], node: Resources) -> list[StoredRun]:
+    """The runs that a pool gives up on when it cannot grow. `free` is what each of its nodes has left.
+
+    A run with another pool to go to does not wait for others to end. But a sweep stays while it has a trial at work.
+    """
+    per_node, at_work = {one.node: one for one in free}, {run.plan.sweep for run in runs if run.is_placed}
+    found = []
+    for run in (run for run in runs if run.needs_nodes):
+        plan = run.plan
+        if chosen := place(plan.shape, list(per_node.values())):
+            at_work.add(plan.sweep)
+            for name in chosen:
+                per_node[name] = per_node[name].without(plan.shape)
+            continue
+        may_leave = plan.fallbacks and not (plan.sweep and plan.sweep in at_work)
+        if may_leave or (nodes_for(plan.shape, node) or 0) > len(free):
+            found.append(run)
+    return found
 
 
 def nodes_to_add(free: Sequence[Resources], queue: Sequence[Shape], node: Resources, at_most: int) -> int:

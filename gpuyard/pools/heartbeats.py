@@ -13,7 +13,7 @@ from gpuyard.share.records import unseal
 BUSY_BEAT_S = 2.0
 IDLE_BEAT_S = 5.0
 
-QueueState = Literal["", "waiting", "placed"]  # whether no run is active, some run waits or stops, or all are placed
+QueueState = Literal["", "waiting", "placed"]  # no run is active; some run needs nodes or stops; none does
 
 
 @dataclass(frozen=True)

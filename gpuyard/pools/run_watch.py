@@ -22,17 +22,20 @@ class RunWatch:
         self._run_id = run_id
         self._clock = clock
         self._plan = plan
+        self.submission = layout.submission_of(run_id)
         self._begin()
 
     def _begin(self) -> None:
         self.reader = RunReader(self._share, self._run_id, self._plan)
         self.last: StoredRun | None = None
+        self.is_absent = False  # it was looked for, and had no plan
         self.compared_with: layout.Ticket | None = None
         self.first_seen = self.read_at = self._step_since = self._waiting_since = self._clock()
 
     def look(self, cancelled_by: str | None = None) -> Watched | None:
         """`cancelled_by` is who has cancelled its whole sweep."""
         before, run, now = self.last, self.reader.read(), self._clock()
+        self.is_absent = run is None
         if run is None:
             return None
         is_doubted = self.reader.lacks_records or now - self.read_at > _UNWATCHED_S

@@ -1,12 +1,13 @@
-"""The built-in scheduler: which queued runs to place now, and on which nodes."""
+"""The built-in scheduler: which queued runs to place now and on which nodes, and for which to keep GPUs free."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from gpuyard.pools.heartbeats import Node
-from gpuyard.pools.queue import admit
+from gpuyard.pools.order import account_of
+from gpuyard.pools.queue import Wait, admit
 from gpuyard.runs.journal import Step, StoredRun
-from gpuyard.runs.transitions import Watched, placed_on
+from gpuyard.runs.transitions import Watched, given_turn, placed_on
 from gpuyard.share.protocol import CACHED_S
 
 
@@ -17,8 +18,13 @@ def placements(
     ages_s = {watched.run.id: watched.step_age_s for watched in queue}
     runs = [watched.run for watched in queue]
     candidates = [_keeping_its_place(run) for run in runs if run.is_placed or run.id not in moving]
+    is_shared = len({account_of(run.plan) for run in runs}) > 1
     for run, chosen in admit(candidates, nodes):
-        if isinstance(chosen, str):
+        if isinstance(chosen, Wait):
+            # Else whoever holds fewer GPUs would take each one that comes free, for as long as they submit runs.
+            is_at_risk = is_shared and chosen.is_gathering and not run.step.has_turn
+            if is_at_risk and run.claimed == run.step.number and run.plan.is_understood:
+                yield run, given_turn(run)
             continue
         if not run.plan.is_understood:  # it keeps its place until this agent has been replaced by the newer one
             return

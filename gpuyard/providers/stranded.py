@@ -11,7 +11,7 @@ from gpuyard.share.parallel import in_parallel
 def warn_of_stranded(pool: PoolClient, warn: Warn) -> None:
     """Of the queued runs that the pool cannot hold, as this client's stack file describes it."""
     tickets = layout.queued_tickets(pool.share.names(layout.PoolPaths(pool.name).active))
-    last_of_each = {layout.sweep_of(one.run) if layout.is_trial(one.run) else one.run: one.run for one in tickets}
+    last_of_each = {layout.submission_of(one.run): one.run for one in tickets}
     runs = in_parallel(lambda run: RunReader(pool.share, run).read(), last_of_each.values())
     per_node = [machine.hardware.resources(machine.name, usable_only=False) for machine in pool.machines()]
     stranded = [

@@ -1,5 +1,6 @@
 """Find out how the runs have ended that others wait for."""
 
+import contextlib
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from gpuyard.runs.transitions import Watched
 from gpuyard.share import layout
 from gpuyard.share.parallel import in_parallel
 from gpuyard.share.protocol import CACHED_S, Share
+from gpuyard.share.records import NewerFormat
 
 _TRIALS_A_LOOK = 16
 _SWEEP_S = 5.0  # between two looks at a sweep that goes on
@@ -24,14 +26,14 @@ class Dependencies:
         self._threads = threads
         self._awaited: dict[str, _Awaited] = {}
 
-    def look(self, runs: Iterable[StoredRun], going_on: Collection[str] = ()) -> None:
+    def look(self, runs: Iterable[StoredRun], going_on: Collection[str | None] = ()) -> None:
         """At all that these runs wait for. Those that are known to be `going_on` need not be read."""
         names = dict.fromkeys(
             name for run in runs if not (run.step.placement or run.has_ended) for name in run.plan.after
         )
         self._awaited = {name: self._awaited.get(name) or _Awaited(self._share, name) for name in names}
         unknown = [one for name, one in self._awaited.items() if not one.ending and name not in going_on]
-        in_parallel(lambda one: one.look(self._clock(), self._threads), unknown, self._threads)
+        in_parallel(self._look_at, unknown, self._threads)
 
     def informed(self, run: StoredRun) -> StoredRun:
         """The same run, with the endings that the last look found."""
@@ -51,6 +53,10 @@ class Dependencies:
         paths, step = layout.RunPaths(run.id), run.step
         own = paths.record(layout.step_record(step.number)) if step.attempts or step.moves else paths.plan
         return [own, *(one.last_record for one in self._ended(run) if one.last_record)]
+
+    def _look_at(self, awaited: "_Awaited") -> None:
+        with contextlib.suppress(OSError, NewerFormat):  # those that follow it go on waiting, and no others
+            awaited.look(self._clock(), self._threads)
 
     def _ended(self, run: StoredRun) -> list["_Awaited"]:
         return [one for name in run.plan.after if (one := self._awaited.get(name)) and one.ending]

@@ -37,7 +37,7 @@ def next_step(watched: Watched, nodes: Mapping[str, NodeNews]) -> Step | None:
         # Repeating the last step voids the unwritten one, even if its writer turns up later.
         return run.step if watched.step_age_s >= UNWRITTEN_STEP_S else None
     if run.step.phase == "queued":
-        if outcome := run.cancel.outcome if run.cancel else _unmet_dependency(run):
+        if outcome := ending_in_queue(run):
             return replace(run.step, phase="ended", outcome=outcome)
         outcome = _waited_too_long(watched)
         return _for_want_of_nodes(run, outcome) if outcome else None
@@ -191,7 +191,10 @@ def worker_progress(run: StoredRun, nodes: Mapping[str, NodeNews]) -> dict[int, 
     }
 
 
-def _unmet_dependency(run: StoredRun) -> Outcome | None:
+def ending_in_queue(run: StoredRun) -> Outcome | None:
+    """Why a queued run will never start."""
+    if run.cancel:
+        return run.cancel.outcome
     for name in run.awaited:
         if ending := _ENDINGS.get(run.endings.get(name, "")):
             hint = f"Once that is mended, `gpuyard rerun {run.plan.sweep or run.id} --set ...` can name another run."

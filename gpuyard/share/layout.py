@@ -49,6 +49,11 @@ def is_trial(run: str) -> bool:
     return re.fullmatch(r".+-[0-9a-f]{6,}-\d{1,4}", run) is not None
 
 
+def submission_of(run: str) -> str:
+    """The id of its sweep, or else its own."""
+    return sweep_of(run) if is_trial(run) else run
+
+
 def first_trials(sweep: str) -> list[str]:
     """The ids that a sweep's first run may have. They are padded to the width of the last."""
     return [f"{sweep}-{1:0{width}d}" for width in range(1, 5)]

@@ -12,7 +12,7 @@ BUSY = {"problem": "busy with someone else's process 7", "condition": "in_use"}
 def answers(runs, busy=(), problem=""):
     gpus = [Gpu(index, "T4", f"GPU-{index}", **(BUSY if index in busy else {})) for index in range(4)]
     nodes = pool(Node(Beat("a", hardware=Hardware(gpus, cpus=8, problem=problem))))
-    return {run.id: answer for run, answer in admit(runs, nodes)}
+    return {run.id: getattr(answer, "reason", answer) for run, answer in admit(runs, nodes)}
 
 
 def holding(gpus):

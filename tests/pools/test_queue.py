@@ -12,7 +12,7 @@ TWO_NODES = pool(node("a"), node("b"))
 
 
 def answers(runs, nodes=TWO_NODES):
-    return {run.id: answer for run, answer in admit(runs, nodes)}
+    return {run.id: getattr(answer, "reason", answer) for run, answer in admit(runs, nodes)}
 
 
 def test_each_run_gets_what_the_ones_before_it_have_left():

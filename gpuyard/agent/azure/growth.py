@@ -61,7 +61,7 @@ class Growth:
     def tend(self, view: AgentView, has_notice: bool) -> threading.Thread | None:
         """Returns at once, with the look at the scale set that it has begun."""
         now, self._runs = self._clock(), view.runs if view.is_scheduler else ()
-        waiting = {run.id: self._waiting.get(run.id, now) for run in self._runs if run.step.phase == "queued"}
+        waiting = {run.id: self._waiting.get(run.id, now) for run in self._runs if run.needs_nodes}
         if waiting != self._waiting:
             self._waiting, self._requests = waiting, 0
         if not self._settings.grows_to or (self._look and self._look.is_alive()):

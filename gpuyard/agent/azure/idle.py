@@ -34,11 +34,11 @@ class Waits:
         unseen_s = min(self.queue_s or 0, idle_s) if self._had_only_word else 0
         self._had_only_word = others_wait and not runs
         # A run that is stopping may be back at once.
-        if not (others_wait or any(run.step.phase in ("queued", "stopping") for run in runs)):
+        if not (others_wait or any(run.needs_nodes or run.step.phase == "stopping" for run in runs)):
             self.queue_s = None
         else:
             self.queue_s = 0.0 if self.queue_s is None else self.queue_s + passed_s
-        alone = [] if any(run.is_placed for run in runs) else [run.id for run in runs]
+        alone = [] if any(run.is_placed for run in runs) else [run.id for run in runs if run.needs_nodes]
         self.alone_s = {run: self.alone_s.get(run, unseen_s - passed_s) + passed_s for run in alone}
 
 

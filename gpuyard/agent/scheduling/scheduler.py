@@ -11,6 +11,7 @@ from gpuyard.agent.scheduling.duty import Duty
 from gpuyard.pools.active import LOOK_AHEAD, ActiveRuns
 from gpuyard.pools.heartbeats import Beat, Node, NodeWatch, QueueState
 from gpuyard.pools.inbox import Notice
+from gpuyard.pools.order import account_of
 from gpuyard.runs.journal import Step, StoredRun
 from gpuyard.share.parallel import in_parallel
 from gpuyard.share.protocol import Share
@@ -97,6 +98,8 @@ class Scheduler:
             taken += self._each(self._take, [(run, step)])
             if not taken[-1]:  # the later ones assumed it
                 break
+            if step.phase == "placed":
+                self._each(self._note_served, [run])
         now, active = self._clock(), set(self._listed).difference(moves.retire)
         self._sent = {sent: at for sent, at in self._sent.items() if now - at < _NOTICE_S and sent.run in active}
         self._each(self._send, [notice for notice in moves.notices if notice not in self._sent])
@@ -122,7 +125,8 @@ class Scheduler:
 
     def _survey(self, nodes: dict[str, Node], begun: float, has_peers: bool) -> Moves:
         per_node = [node.beat.hardware.resources(name) for name, node in nodes.items() if node.is_offered]
-        survey = self._active.read_runs(per_node=per_node, is_steady=lambda watched: is_steady(watched, nodes))
+        at_work = {worker.run for node in nodes.values() for worker in node.beat.workers}
+        survey = self._active.read_runs((), per_node, lambda watched: is_steady(watched, nodes), at_work)
         for error in survey.unreadable.values():
             self._complain(error)
         runs = [watched.run for watched in survey.runs]
@@ -130,12 +134,16 @@ class Scheduler:
         self.picture = PoolPicture(_queue_state(runs), True, runs, nodes, busy_since)
         settled = self._heartbeat.is_settled_since(begun) or not has_peers
         moves = decide_for_pool(survey.runs, nodes, survey.unreadable, settled)
-        moves.retire.extend(survey.abandoned)
+        moves.retire.extend([*survey.abandoned, *survey.moved])
         return moves
 
     def _take(self, move: tuple[StoredRun, Step]) -> bool:
         run, step = move
         return take_step(self._active.reader(run.id), run, step, self._complain)
+
+    def _note_served(self, run: StoredRun) -> bool:
+        self._active.served.note(account_of(run.plan))
+        return True
 
     def _send(self, notice: Notice) -> bool:
         self._share.write({notice.path(self._pool): b""})
@@ -158,6 +166,6 @@ class Scheduler:
 
 
 def _queue_state(runs: list[StoredRun]) -> QueueState:
-    if any(run.step.phase in ("queued", "stopping") for run in runs):
+    if any(run.needs_nodes or run.step.phase == "stopping" for run in runs):
         return "waiting"
     return "placed" if runs else ""

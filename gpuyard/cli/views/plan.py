@@ -7,7 +7,9 @@ from gpuyard import wording
 from gpuyard.cli.output import Output
 from gpuyard.engines.registry import ENGINES
 from gpuyard.plan import fit
-from gpuyard.plan.value import Input, Keep, Pins, Plan, Snapshot
+from gpuyard.plan.value import Input, Keep, Pins, Plan, Search, Snapshot
+
+_TRIALS = 5  # whose values a search's dry run shows. `--json` has all
 
 
 def show_plans(output: Output, plans: Sequence[Plan]) -> None:
@@ -17,6 +19,9 @@ def show_plans(output: Output, plans: Sequence[Plan]) -> None:
     rows = [
         ("name", plan.name),
         ("pool", _pool(plan)),
+        *(("fallback", _fallback(plan, plan.on(pool), each)) for pool in plan.pools[1:]),
+        ("priority", "" if plan.priority == "normal" else plan.priority),
+        ("after", ", ".join(plan.after)),
         ("workers", fit.describe(plan.shape)),
         ("image", f"built from {plan.build.dockerfile}" if plan.build else plan.image or "host"),
         ("engine", plan.engine),
@@ -41,7 +46,9 @@ def show_plans(output: Output, plans: Sequence[Plan]) -> None:
         ("reruns", _repeated(plans)),
         ("resumes", plan.resumes or ""),
         ("sweep", f"{wording.count(len(plans), 'run')} over {', '.join(plan.sweep_values)}" if plan.sweep else ""),
-        ("price", f"at most {plan.usd_per_hour:.2f} USD an hour{each}" if plan.usd_per_hour else ""),
+        *(("trial", " ".join(map("=".join, one.sweep_values.items()))) for one in plans[:_TRIALS] if plan.search),
+        ("search", _search(plan.search) if plan.search else ""),
+        ("price", _price(plan, each)),
         ("budget", f"{plan.budget_usd:g} USD" if plan.budget_usd else ""),
         *(("note", note) for note in [*plan.notes, *plan.warnings]),
     ]
@@ -52,8 +59,30 @@ def show_plans(output: Output, plans: Sequence[Plan]) -> None:
 
 def submitted(plans: Sequence[Plan]) -> str:
     plan = plans[0]
-    runs = f"{len(plans)} runs of " if plan.sweep else ""
+    runs = f"{wording.count(len(plans), 'run')} of " if plan.sweep else ""
     return f"Submitted {plan.sweep or plan.id} to {_pool(plan)}: {runs}{fit.describe(plan.shape)}."
+
+
+def _fallback(first: Plan, later: Plan, each: str) -> str:
+    """With what differs there."""
+    shape = fit.describe(later.shape) if later.shape != first.shape else ""
+    image = f"image {later.image or 'host'}" if later.image != first.image else ""
+    return ", ".join(filter(None, [_pool(later), shape, image, _price(later, each)]))
+
+
+def _price(plan: Plan, each: str) -> str:
+    return f"at most {plan.usd_per_hour:.2f} USD an hour{each}" if plan.usd_per_hour else ""
+
+
+def _search(search: Search) -> str:
+    goal = {True: "the lowest ", False: "the highest ", None: ""}[search.lowest]
+    start = f" from step {wording.metric(search.min_step)} on" if search.min_step else ""
+    parts = [
+        f"for {goal}{search.metric}" if search.metric else "",
+        f"{search.parallel} at a time" if search.parallel else "",
+        f"stopping poor trials early{start}" if search.stop_early else "",
+    ]
+    return ", ".join(filter(None, parts))
 
 
 def _repeated(plans: Sequence[Plan]) -> str:

@@ -104,7 +104,10 @@ class PortForward:
             if self._worker:
                 self._worker.close()
             self._worker = self._target = None
-            self._worker, self._placement = reach(self._handle.selection.pool, run, self._rank), run.step.placement
+            self._worker, self._placement = (
+                reach(self._handle.selection.pool_of(run), run, self._rank),
+                run.step.placement,
+            )
         access = self._worker.access
         if not self._target:
             port = self._port if isinstance(self._port, int) else self._port(run.held[self._rank].ports)

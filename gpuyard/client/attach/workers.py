@@ -111,7 +111,7 @@ def find_worker(handle: RunHandle, rank: int = 0) -> LiveWorker:
         time.sleep(LOOK_S)
     if rank in run.exits:
         raise Refused(f"Rank {rank} of {run.id} has exited.", next_step="`gpuyard status` lists its other workers.")
-    return reach(handle.selection.pool, run, rank)
+    return reach(handle.selection.pool_of(run), run, rank)
 
 
 def reach(pool: PoolClient, run: StoredRun, rank: int) -> LiveWorker:

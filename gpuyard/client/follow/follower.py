@@ -9,16 +9,19 @@ from gpuyard.client.follow.logs import LogTail, advance_all
 from gpuyard.client.follow.pace import Chore, Pace
 from gpuyard.client.follow.presence import Presence
 from gpuyard.client.follow.runs import FollowedRuns
+from gpuyard.client.follow.tending import Tending
 from gpuyard.client.listener import Listener
+from gpuyard.client.pool_view import PoolView
 from gpuyard.client.stack import Selection
-from gpuyard.client.states import PoolView, retire
-from gpuyard.errors import HostError
+from gpuyard.client.states import retire
+from gpuyard.pools.markers import hand_on
 from gpuyard.pools.run_watch import RunWatch
 from gpuyard.pools.settings import Settings, read_settings
 from gpuyard.providers.base import Delegating
-from gpuyard.runs.journal import StoredRun
+from gpuyard.runs.journal import Step, StoredRun
 from gpuyard.runs.state import RunState
 from gpuyard.runs.transitions import Watched, next_step
+from gpuyard.share import layout
 
 TEND_S = 10.0
 _VIEW_S = 1.0
@@ -37,12 +40,12 @@ class Follower:
         grows: bool = True,
     ) -> None:
         """`watches` are those of a caller that has read the runs already. `grows`: add the nodes that they need."""
-        self._pool, share = selection.pool, selection.pool.share
+        self._selection, share = selection, selection.pool.share
         self._listener = listener
-        self._grows = grows
+        self._pools = Tending(selection, listener, grows)
         self._pace = Pace(share)
         self._runs = FollowedRuns(selection, self._pace, watches)
-        self._view = PoolView(selection.pool)
+        self._views = {pool.name: PoolView(pool) for pool in selection.pools}
         self._presence = Presence(share, listener)
         self._tails = {plan.id: tail() for plan in selection.plans} if tail else {}
         self._tending = Chore(share, TEND_S, _SLOWEST_S)
@@ -50,8 +53,6 @@ class Follower:
         self._due: dict[str, float] = {}  # since when each run has had a step to take
         self._outline: object = None
         self._has_tended = False
-        self._pool_note = ""
-        self._trouble = ""
 
     def follow(self, timeout_s: float | None = None) -> list[RunState]:
         """The runs' states when all have ended, or when the time is up."""
@@ -65,7 +66,8 @@ class Follower:
             states = [self._describe(watched.run) for watched in self._runs.last.values()]
             # What has just begun is announced before its log, and what has ended after its log.
             self._advance_tails([one.run for one in looked if one.run.has_ended])
-            self._listener.states(states, self._view.nodes)
+            nodes = {name: node for view in self._views.values() for name, node in view.nodes.items()}
+            self._listener.states(states, nodes)
             is_behind = self._advance_tails([one.run for one in looked if not one.run.has_ended])
             if not active or time.monotonic() >= deadline:
                 return states
@@ -75,18 +77,28 @@ class Follower:
     def _do_chores(self, active: Sequence[StoredRun]) -> None:
         if self._tending.is_due and (not self._has_tended or self._presence.check(active[0].id)):
             with self._tending.doing():
-                self._tend()
+                self._tend(active)
         if (outline := (active[0].id, active[0].step.number, active[0].all_ready)) != self._outline:
             self._outline = outline
             self._nodes.hurry()
         if self._nodes.is_due:
             with self._nodes.doing():
-                has_doubts = self._view.look_at_nodes(active)
-            if has_doubts:  # a node's silence can be timed only by looks that are close together
+                doubts = [view.look_at_nodes(runs) for view, runs in self._by_view(active).items()]
+            if any(doubts):  # a node's silence can be timed only by looks that are close together
                 self._nodes.hurry()
         if self._queue.is_due:
             with self._queue.doing():
-                self._view.look_at_queue(active)
+                for view, runs in self._by_view(active).items():
+                    view.look_at_queue(runs)
+
+    def _view_of(self, run: StoredRun) -> PoolView:
+        return self._views[self._selection.pool_of(run).name]
+
+    def _by_view(self, runs: Sequence[StoredRun]) -> dict[PoolView, list[StoredRun]]:
+        found: dict[PoolView, list[StoredRun]] = {}
+        for run in runs:
+            found.setdefault(self._view_of(run), []).append(run)
+        return found
 
     def _advance_tails(self, runs: list[StoredRun]) -> bool:
         """True if there is more to read."""
@@ -96,21 +108,14 @@ class Follower:
         return any(tail.is_behind for tail, _ in tails)
 
     def _describe(self, run: StoredRun) -> RunState:
-        state = self._view.describe(run)
-        return (
-            replace(state, message=f"{state.message} {self._pool_note}".strip()) if state.state == "queued" else state
-        )
+        state, note = self._view_of(run).describe(run), self._pools.notes.get(run.plan.pool)
+        return replace(state, message=f"{state.message} {note}") if note and state.state == "queued" else state
 
-    def _tend(self) -> None:
-        try:
-            self._pool.wake()
-            self._pool_note, self._trouble = self._pool.grow() if self._grows else "", ""
-        except HostError as error:
-            if not self._has_tended:
-                raise
-            if error.message != self._trouble:
-                self._trouble = error.message
-                self._listener.warn(str(error))
+    def _tend(self, active: Sequence[StoredRun]) -> None:
+        for view, runs in self._by_view(active).items():
+            view.dependencies.look(runs)
+        awaits = any(self._view_of(run).dependencies.informed(run).awaited for run in active)
+        self._pools.tend(awaits, must_answer=() if self._has_tended else {run.plan.pool for run in active})
         if not self._has_tended:  # the agents that it has just started have no heartbeat yet
             self._nodes.put_off()
             self._queue.put_off()
@@ -118,18 +123,25 @@ class Follower:
         self._has_tended = True
 
     def _defer_s(self, run: StoredRun) -> float:
-        return _DEFER_TO_JOB_S if run.is_placed and isinstance(self._pool, Delegating) else _DEFER_S
+        return _DEFER_TO_JOB_S if run.is_placed and isinstance(self._selection.pool, Delegating) else _DEFER_S
 
     def _step_in(self, looked: Sequence[Watched]) -> None:
         """Take steps that are overdue, as when every node has gone and nobody else is left to take them."""
         now = time.monotonic()
-        nodes_of = self._view.nodes_of
-        steps = {run: step for run, one in self._runs.last.items() if (step := next_step(one, nodes_of(one.run)))}
+        steps = {run: step for run, one in self._runs.last.items() if (step := self._next_step(one))}
         self._due = {run: self._due.get(run, now) for run in steps}
         for run in (one.run for one in looked if now - self._due.get(one.run.id, now) >= self._defer_s(one.run)):
             del self._due[run.id]
-            if run.unfinished and not (read_settings(self._pool.share, self._pool.name) or Settings()).has_peers:
+            pool, step = self._selection.pool_of(run), steps[run.id]
+            if run.unfinished and not (read_settings(pool.share, pool.name) or Settings()).has_peers:
                 continue  # a lone host never fences its workers, so its agent's silence says nothing about them
-            is_taken = self._presence.check(run.id) and self._runs.reader(run.id).append(run, steps[run.id])
-            if is_taken and steps[run.id].phase == "ended":
-                retire(Selection(self._pool, [run.plan]))
+            is_taken = self._presence.check(run.id) and self._runs.reader(run.id).append(run, step)
+            if is_taken and step.phase == "ended":
+                retire(replace(self._selection, plans=[run.plan], sweep=None))
+            elif is_taken and step.moves != run.step.moves and not isinstance(pool, Delegating):
+                queue = layout.tickets(pool.share.names(layout.PoolPaths(pool.name).active))
+                hand_on(pool.share, pool.name, [ticket for ticket in queue if ticket.run == run.id], step.moves[-1].to)
+
+    def _next_step(self, watched: Watched) -> Step | None:
+        view = self._view_of(watched.run)
+        return next_step(view.dependencies.timed(watched), view.nodes_of(watched.run))

@@ -21,7 +21,7 @@ class FollowedRuns:
     def __init__(self, selection: Selection, pace: Pace, watches: dict[str, RunWatch] | None = None) -> None:
         """`watches` are those of a caller that has read the runs already."""
         self._share, self._pace = selection.pool.share, pace
-        self._queue = layout.PoolPaths(selection.plans[0].pool).active
+        self._queues = [layout.PoolPaths(pool).active for pool in selection.plans[0].pools]
         self._watches = watches or {
             one.id: RunWatch(self._share, one.id, time.monotonic, one) for one in selection.plans
         }
@@ -63,7 +63,8 @@ class FollowedRuns:
         if not (self._pace.is_billed and len(active) > FEW_RUNS and self._listing.is_due):
             return set()
         with self._listing.doing():
-            return {run.id for run in active} - {one.run for one in layout.tickets(self._share.names(self._queue))}
+            listed = {ticket.run for queue in self._queues for ticket in layout.tickets(self._share.names(queue))}
+        return {run.id for run in active} - listed
 
     def _read(self, runs: Sequence[StoredRun]) -> list[Watched]:
         is_first = {run.id for run in runs if self._watches[run.id].last is None}

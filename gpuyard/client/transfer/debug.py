@@ -25,7 +25,9 @@ def write_bundle(client: StackClient, selection: Selection, path: Path) -> None:
     share = selection.pool.share
     with tempfile.TemporaryDirectory(dir=path.absolute().parent, prefix=".gpuyard-debug-") as scratch:
         top = Path(scratch)
-        items = items_below(share, PoolPaths(selection.pool.name).nodes, "heartbeats")
+        items = [
+            item for pool in selection.pools for item in items_below(share, PoolPaths(pool.name).nodes, "heartbeats")
+        ]
         for plan, state in zip(selection.plans, states_of([selection]), strict=True):
             paths, folder = RunPaths(plan.id), top / plan.id
             items += items_below(share, paths.records, f"{plan.id}/records")

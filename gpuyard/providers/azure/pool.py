@@ -112,6 +112,7 @@ class AzurePoolClient:
         is_first = self._noted_at == float("-inf")
         if time.monotonic() - self._noted_at >= LOOK_S:
             self._noted_at, self._note = time.monotonic(), ""
+            self._autoscaler.clear_queue()
             if (is_first and self.spec.min) or not self._autoscaler.is_content():
                 self._adopt_deployed()
                 status = self._autoscaler.tend()
@@ -140,9 +141,9 @@ class AzurePoolClient:
         from gpuyard.providers.azure.scaling.overdue import clear_overdue
 
         self.publish()
-        timed_out = clear_overdue(self.share, self.name, self.secrets)
+        ended = clear_overdue(self.share, self.name, self.secrets) + self._autoscaler.clear_queue()
         status = self._autoscaler.tend()
-        return replace(status, ended=timed_out + status.ended)
+        return replace(status, ended=ended + status.ended)
 
     def scale(self, nodes: int) -> PoolStatus:
         """Nodes above the number are told to go, the newest of the idle ones first. A busy one ends its work."""

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from gpuyard.plan.placement import Resources
 from gpuyard.plan.value import Shape
-from gpuyard.pools.active import LOOK_AHEAD, ActiveRuns
-from gpuyard.pools.demand import failures_allowed, free_and_waiting, nodes_for, nodes_to_add
+from gpuyard.pools.active import ActiveRuns, Survey
+from gpuyard.pools.demand import failures_allowed, free_and_waiting, nodes_to_add, unserved
 from gpuyard.pools.settings import Settings, read_settings
 from gpuyard.providers.azure.config import PoolConfig
 from gpuyard.providers.azure.failures import Forbidden
@@ -23,8 +23,8 @@ from gpuyard.providers.azure.scaling.scale_set import ChangedMeanwhile, ScaleSet
 from gpuyard.providers.azure.scaling.values import Capacity, Complaint
 from gpuyard.providers.base import Warn
 from gpuyard.providers.status import PoolStatus
-from gpuyard.runs.journal import StoredRun
-from gpuyard.runs.transitions import without_nodes
+from gpuyard.runs.journal import Step, StoredRun
+from gpuyard.runs.transitions import Watched, next_step, without_nodes
 from gpuyard.share.protocol import Share
 from gpuyard.share.secrets import SecretStore
 
@@ -53,6 +53,7 @@ class Autoscaler:
         self._share = share
         self._secrets = secrets
         self._active = ActiveRuns(share, pool.name, time.monotonic)
+        self._survey = Survey()
         self._node_states = NodeStates(share, scale_set, pool.name, pool.size.gpus)
         self._failed_nodes = FailedNodes(pool, scale_set, share, self._node_states, warn)
         self._refusal: Obstacle | None = None
@@ -66,8 +67,19 @@ class Autoscaler:
         return PoolStatus(self._pool.name, target, tally(self.members()), removed=removed)
 
     def is_content(self) -> bool:
-        """Every run has its nodes, so Azure need not be asked."""
-        return all(run.step.phase == "placed" for run in self._runs())
+        """At the last look every run that could use nodes had them, so Azure need not be asked."""
+        return not any(one.run.needs_nodes or one.run.step.phase == "stopping" for one in self._survey.runs)
+
+    def clear_queue(self) -> list[str]:
+        """Hand on moved runs and end those whose `after` cannot be met, as a node would. Returns the ended ones."""
+        ended: list[str] = []
+        while True:
+            steps = [(run, step) for run in self._runs() if run.awaited and (step := next_step(Watched(run), {}))]
+            for run_id in self._survey.moved:
+                self._active.retire(run_id, self._secrets())
+            if not steps:
+                return ended
+            ended += [run.id for run, step in steps if self._take(run, step)]
 
     def tend(self, floor: int = 0) -> PoolStatus:
         """`floor` is the least number of nodes to have, whatever the queue."""
@@ -90,21 +102,24 @@ class Autoscaler:
         target = max(target, len(look.free))  # another client may have come between
         return PoolStatus(self._pool.name, target, nodes, added, removed + released, ended, *problem)
 
+    def _take(self, run: StoredRun, step: Step) -> bool:
+        """A step by which it leaves this pool."""
+        if is_taken := self._active.reader(run.id).append(run, step):
+            self._active.retire(run.id, self._secrets())
+        return is_taken
+
     def _dismissed(self) -> list[str]:
         return (read_settings(self._share, self._pool.name) or Settings()).dismissed
 
     def _runs(self) -> list[StoredRun]:
-        return [watched.run for watched in self._active.survey().runs if not watched.run.has_ended]
+        self._survey = self._active.survey()
+        return [watched.run for watched in self._survey.runs if not watched.run.has_ended]
 
     def _look(self, runs: list[StoredRun], members: list[PoolNode], unlisted: int = 0) -> _Look:
         names = [member.name for member in members if member.serves] + [f"?{number}" for number in range(unlisted)]
         draining = {member.name for member in members if member.is_draining}
-        free, queue = free_and_waiting(runs, [replace(self._pool.resources, node=name) for name in names], draining)
-        # Only the head of the queue is read, but the rest of a sweep is known to be alike.
-        sweeps, read = {run.plan.sweep: run.plan.shape for run in runs}, {run.id for run in runs}
-        if len(queue) >= LOOK_AHEAD:
-            unread = (run.rpartition("-")[0] for run in self._active.listed if run not in read)
-            queue += [sweeps[sweep] for sweep in unread if sweep in sweeps]
+        serving = [replace(self._pool.resources, node=name) for name in names]
+        free, queue = free_and_waiting([*(run for run in runs if run.is_placed), *self._survey.line], serving, draining)
         headroom = max(0, self._pool.spec.max - len(free) - len(draining))
         return _Look(runs, members, queue, free, unlisted, headroom)
 
@@ -176,23 +191,20 @@ class Autoscaler:
         return wanted, None
 
     def _give_up(self, look: _Look, obstacle: Obstacle) -> tuple[list[str], list[str]]:
-        """End the runs that the pool cannot hold as it is, and let go of nodes that were coming only for those."""
+        """End or move the runs that the pool cannot serve, and let go of nodes that were coming only for those."""
 
-        def is_stranded(run: StoredRun) -> bool:
-            return (nodes_for(run.plan.shape, self._pool.resources) or 0) > len(look.free)
+        def stranded_of(runs: Sequence[StoredRun]) -> list[StoredRun]:
+            return unserved(runs, look.free, self._pool.resources)
 
         if obstacle.is_brief:
             return [], []
         why = obstacle.message, obstacle.evidence, obstacle.next_step, obstacle.may_pass
         ended: list[str] = []
-        runs, stranded = look.runs, any(map(is_stranded, look.runs))
-        while endings := [(run, step) for run in runs if is_stranded(run) and (step := without_nodes(run, *why))]:
-            for run, step in endings:
-                if self._active.reader(run.id).append(run, step):
-                    self._active.retire(run.id, self._secrets())
-                    ended.append(run.id)
+        runs, had_stranded = look.runs, bool(stranded_of(look.runs))
+        while steps := [(run, step) for run in stranded_of(runs) if (step := without_nodes(run, *why))]:
+            ended += [run.id for run, step in steps if self._take(run, step) and step.phase == "ended"]
             runs = self._runs()
-        if not stranded or any(run.step.phase == "queued" and not is_stranded(run) for run in runs):
+        if not had_stranded or sum(run.needs_nodes for run in runs) > len(stranded_of(runs)):
             return ended, []
         coming = [member for member in look.members if member.state in ("allocating", "booting")]
         spare = coming[: max(0, len(look.free) - self._pool.spec.min)]

@@ -27,13 +27,15 @@ def clear_overdue(share: FilesShare, pool: str, secrets: SecretStore) -> list[st
     read = {watched.run.id: watched for watched in survey.runs}
     for ticket in (ticket for ticket in tickets if ticket.run not in survey.unreadable):
         watched = read.get(ticket.run)
-        is_over = watched.run.has_ended if watched else share.age_s(paths.marker(ticket)) > ABANDONED_S
-        if watched and (run := watched.run).step.phase == "queued":
-            files = layout.RunPaths(run.id)
-            since = files.record(layout.step_record(run.step.number)) if run.attempts else files.plan
-            step = next_step(replace(watched, waited_s=share.age_s(since)), {})
-            if is_over := bool(step and active.reader(run.id).append(run, step)):
-                ended.append(run.id)
-        if is_over:
+        if watched is None:
+            has_left = ticket.run in survey.moved or share.age_s(paths.marker(ticket)) > ABANDONED_S
+        elif (run := watched.run).step.phase == "queued":
+            waited_s = min(map(share.age_s, active.dependencies.marks_of_waiting(run)))
+            step = next_step(replace(watched, waited_s=waited_s), {})
+            has_left = bool(step and active.reader(run.id).append(run, step))
+            ended += [run.id] if step and has_left and step.phase == "ended" else []
+        else:
+            has_left = run.has_ended
+        if has_left:
             active.retire(ticket.run, secrets)
     return ended
