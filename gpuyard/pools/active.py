@@ -104,7 +104,9 @@ class ActiveRuns:
             doomed = {run.id: run for run in runs if run.step.phase == "queued" and ending_in_queue(run)}
             line = list(order.in_line([run for run in runs if run.id not in doomed], served, fits))
             front = {*list(doomed)[:LOOK_AHEAD], *_heads(line, fits)}
-            if not read(run for run in listed if run in front):
+            before = [self._watches[run].last for run in front]
+            read(run for run in listed if run in front)
+            if before == [self._watches[run].last for run in front]:
                 break
 
         far_back = {*doomed, *(run.id for run in line)}.difference(front, also)

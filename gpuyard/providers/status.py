@@ -14,9 +14,10 @@ class PoolStatus:
     nodes: dict[str, int]  # how many are in each state
     added: int = 0
     removed: list[str] = field(default_factory=list)
-    ended: list[str] = field(default_factory=list)  # runs that could not get nodes
+    ended: list[str] = field(default_factory=list)  # runs that could not get nodes, or whose `after` failed
     problem: str = ""
     next_step: str = ""
+    moved: list[str] = field(default_factory=list)  # runs that have gone on to their next pool
 
     @property
     def summary(self) -> str:

@@ -6,6 +6,7 @@ what they saw earlier, die between claiming a step and writing it, lose the shar
 
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from gpuyard.pools.heartbeats import BUSY_BEAT_S, Beat, Gpu, Hardware, Node, Nod
 from gpuyard.runs.journal import Exit, Held, Ready, Step
 from gpuyard.runs.liveness import Progress
 from gpuyard.runs.reader import RunReader
+from gpuyard.runs.sweeps import Sweep
 from gpuyard.share import layout
 from gpuyard.share.records import seal, unseal
 from gpuyard.share.secrets import ShareSecrets
@@ -119,6 +121,7 @@ class World:
     runs: dict = field(default_factory=dict)  # in the order of submission
     prepared: set = field(default_factory=set)
     finished: set = field(default_factory=set)
+    limits: dict = field(default_factory=dict)  # `parallel`, by sweep
 
     def clock(self):
         return self.now
@@ -127,6 +130,13 @@ class World:
         self.runs[plan.id] = Truth(plan, mean_s, self.now)
         marker = POOL.marker(layout.Ticket(len(self.runs), plan.id))
         Mount(self).write({marker: b"", layout.RunPaths(plan.id).plan: seal(plan)})
+
+    def submit_sweep(self, plan, trials, mean_s):
+        ids = [f"{plan.id}-{number:04d}" for number in range(trials)]
+        Mount(self).write({layout.SweepPaths(plan.id).record: seal(Sweep(plan.id, ids))})
+        self.limits |= {plan.id: plan.search.parallel} if plan.search else {}
+        for trial in ids:
+            self.submit(replace(plan, id=trial, sweep=plan.id), mean_s)
 
     def cancel(self, run):
         self.runs[run].is_cancelled = True
@@ -142,6 +152,8 @@ class World:
         alive = [(host, key, one) for host in self.hosts for key, one in host.alive.items()]
         held = [(host.name, gpu) for host, _, one in alive for gpu in one.worker.held.gpus]
         assert len(held) == len(set(held)), "a GPU has two holders"
+        for sweep, trials in Counter(self.runs[run].plan.sweep for run in {key.run for _, key, _ in alive}).items():
+            assert trials <= self.limits.get(sweep, trials), "more trials run than `parallel` allows"
         running = {(key.run, key.placement) for _, key, one in alive if one.started is not None}
         assert len(running) == len({run for run, _ in running}), "two attempts of one run are running"
 
@@ -154,6 +166,7 @@ class World:
             assert truth.step.phase != "ended", "a run went on after its end"
             if step.placement == step.number:
                 self._check_turn(truth, host)
+                self._check_after(truth.plan)
             self._check_given_up(truth, step, host)
             truth.step = step
 
@@ -171,8 +184,17 @@ class World:
             if process and process.started is not None:
                 assert process.started > host.looked_at, "a worker was given up for dead while it still runs"
 
+    def _check_after(self, plan):
+        for name in plan.after:
+            steps = [one.step for one in self.runs.values() if name in (one.plan.id, one.plan.sweep)]
+            assert {(step.phase, step.outcome and step.outcome.reason) for step in steps} == {("ended", "succeeded")}
+
     def _check_turn(self, placed, host):
-        """A run may pass an earlier one only if the host could not know that it waits, or has too few nodes for it."""
+        """One person's runs keep their order, unless the host could not know that one waits, or has too few nodes."""
+
+        def lane(plan):
+            return plan.origin.submitted_by, plan.priority, bool(plan.shape.gpus)
+
         live = [
             node.beat.hardware.resources(name) for name, node in host.scheduler.picture.nodes.items() if node.is_offered
         ]
@@ -181,7 +203,13 @@ class World:
                 return
             waits = earlier.step.phase == "queued" and earlier.claimed == earlier.step.number
             is_known = earlier.changed_at < host.looked_at - STALE_S and not host.has_failed_to_read
-            if waits and is_known and not earlier.is_cancelled:
+            may_be_held_back = earlier.plan.after or (earlier.plan.search and earlier.plan.sweep != placed.plan.sweep)
+            if (
+                waits
+                and is_known
+                and lane(earlier.plan) == lane(placed.plan)
+                and not (earlier.is_cancelled or may_be_held_back)
+            ):
                 shape = earlier.plan.shape
                 assert fit.capacity(shape, live) < shape.workers, "a run was placed ahead of one that waits"
 

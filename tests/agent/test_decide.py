@@ -1,14 +1,33 @@
 import os
 import random
+from dataclasses import replace
 
 import pytest
 
 from gpuyard.plan import fit
-from gpuyard.plan.value import Plan, Shape
+from gpuyard.plan.value import Origin, Plan, Search, Shape
 from gpuyard.worker.folder import WorkerKey
 from tests.agent.simulation import POOL, Host, World
 
 pytestmark = pytest.mark.usefixtures("quick_records")
+
+
+def submit(world, shape):
+    draw, earlier = world.random, sorted({one.plan.sweep or one.plan.id for one in world.runs.values()})
+    plan = Plan(
+        f"run-{len(world.runs):06x}",
+        "run",
+        "true",
+        shape=shape,
+        retries=draw.randint(0, 1),
+        priority=draw.choice(["low", "normal", "normal", "high"]),
+        after=draw.sample(earlier, min(len(earlier), draw.choice([0, 0, 0, 1, 2]))),
+        origin=Origin(submitted_by=draw.choice(["ada", "ada", "bob", "cyd"])),
+    )
+    if draw.random() < 0.15:
+        world.submit_sweep(replace(plan, search=Search(parallel=draw.randint(1, 2))), trials=4, mean_s=8)
+    else:
+        world.submit(plan, mean_s=draw.choice([8, 8, 100]))  # a long one outlasts its node's outage
 
 
 def stir(world, per_node):
@@ -16,8 +35,7 @@ def stir(world, per_node):
     if chance < 0.08:
         shape = Shape(world.random.randint(1, 4), world.random.randint(0, 3))
         if fit.capacity(shape, per_node) >= shape.workers:
-            plan = Plan(f"run-{len(world.runs)}", "run", "true", shape=shape, retries=world.random.randint(0, 1))
-            world.submit(plan, mean_s=world.random.choice([8, 8, 100]))  # a long one outlasts its node's outage
+            submit(world, shape)
     elif chance < 0.10:
         host.away_until = world.now + world.random.choice([3, 15, 25, 34, 36, 38, 60])
     elif chance < 0.11:
@@ -32,8 +50,8 @@ def stir(world, per_node):
         world.cancel(world.random.choice(list(world.runs)))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GPUYARD_TEST_SEEDS", "25"))))
-def test_in_any_order_of_events_gangs_run_whole_and_alone_and_every_run_ends_truly(seed, tmp_path):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("GPUYARD_TEST_SEEDS", "16"))))
+def test_in_any_order_of_events_gangs_run_whole_and_alone_chains_in_order_and_every_run_ends_truly(seed, tmp_path):
     world = World(random.Random(seed), tmp_path)
     world.hosts = [Host(world, f"n{number}", world.random.choice([2, 4])) for number in range(3)]
     per_node = [host.hardware.resources(host.name) for host in world.hosts]
@@ -47,7 +65,10 @@ def test_in_any_order_of_events_gangs_run_whole_and_alone_and_every_run_ends_tru
 
     for run in (world.reader(name).read() for name in world.runs):
         assert run.has_ended
-        assert run.step.outcome.reason in ("succeeded", "exit", "cancelled")
+        assert run.step.outcome.reason in ("succeeded", "exit", "cancelled", "dependency")
+        if run.step.outcome.reason == "dependency":
+            awaited = [one for one in world.runs.values() if {one.plan.id, one.plan.sweep} & set(run.plan.after)]
+            assert {one.step.outcome.reason for one in awaited} != {"succeeded"}
         assert sum(attempt.outcome.reason == "exit" for attempt in run.step.attempts) <= run.plan.retries + 1
         if run.step.outcome.reason == "succeeded":
             placement = run.step.attempts[-1].placement

@@ -94,7 +94,7 @@ def test_one_name_cancels_a_sweep_and_no_other_run(queue):
     queue.add(0, "other-cd")
     queue.share.remove([PATHS.gate(GATE)])
     queue.share.write({PATHS.sweep_cancel("sweep-abcdef", "Zoë@host"): b""})
-    other, *trials = (watched.run for watched in queue.active.survey().runs)
+    *trials, other = (watched.run for watched in queue.active.survey().runs)
     assert (other.cancel, {trial.cancel.by for trial in trials}) == (None, {"Zoë@host"})
 
 

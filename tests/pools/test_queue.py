@@ -75,3 +75,22 @@ def test_a_gpu_that_has_a_problem_is_not_counted():
     assert answers([queued(gpus=2)], pool(half)) == {
         "run": "nodes: 1 node with 1 GPU holds 0 such workers, so 0 of 1 fit. GPU 1 on a is unhealthy"
     }
+
+
+def claiming(run, **claims):
+    return replace(run, plan=replace(run.plan, shape=replace(run.plan.shape, **claims)))
+
+
+def test_runs_with_and_without_gpus_pass_each_other():
+    runs = [placed("busy"), queued("gang", workers=2, gpus=4), queued("tool", gpus=0)]
+    assert answers(runs)["tool"] == ["a"]
+    crowd = [placed("busy", gpus=0), queued("crowd", workers=16, gpus=0), queued("train"), queued("tool", gpus=0)]
+    assert (answers(crowd)["train"], answers(crowd)["tool"]) == (["a"], "its turn, behind crowd")
+
+
+def test_a_run_without_gpus_leaves_a_waiting_one_the_cpus_that_it_claims():
+    gang = claiming(queued("gang", workers=2, gpus=4), cpus=6)
+    tools = [claiming(queued(f"tool-{number}", gpus=0), cpus=2) for number in range(3)]
+    found = answers([placed("busy"), gang, *tools])
+    assert (found["tool-0"], found["tool-1"]) == (["a"], ["b"])
+    assert found["tool-2"].startswith("other runs to end")

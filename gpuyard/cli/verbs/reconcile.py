@@ -10,15 +10,15 @@ def reconcile(stack: options.Stack = None, as_json: options.Json = False) -> Non
     """Grow pools for their queues and their `min`, and remove stopped or failed nodes. Made to be scheduled."""
     from gpuyard.cli.attach import open_stack
     from gpuyard.cli.views.pools import show_pool
-    from gpuyard.client.reconcile import reconcile_pool
+    from gpuyard.client.reconcile import reconcile_pools
     from gpuyard.errors import HostError
     from gpuyard.share.records import to_data
 
     output, statuses = Output(as_json), []
     with open_stack(stack, output) as client:
-        for pool in client.pools.values():
-            statuses.append(reconcile_pool(pool))
-            show_pool(output, statuses[-1])
+        for status in reconcile_pools(list(client.pools.values())):
+            statuses.append(status)
+            show_pool(output, status)
     output.document(to_data(statuses))
     if any(status.problem for status in statuses):
         raise typer.Exit(HostError.exit_status)

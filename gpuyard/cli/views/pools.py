@@ -12,6 +12,8 @@ def show_pool(output: Output, status: PoolStatus) -> None:
     if status.removed:
         output.line(f"  Removing {', '.join(status.removed)}.")
     if status.ended:
-        output.line(f"  Ended for lack of nodes: {', '.join(status.ended)}.", "red")
+        output.line(f"  Ended, since they cannot start: {wording.some(status.ended, 20)}.", "red")
+    if status.moved:
+        output.line(f"  Moved to their next pool: {wording.some(status.moved, 20)}.", "yellow")
     if status.problem:
         output.line(f"  {status.problem}\n  {status.next_step}", "red")

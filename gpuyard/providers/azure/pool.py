@@ -52,7 +52,7 @@ class AzurePoolClient:
         self.share_id = f"azure:{target.name}"
         self._open = contextlib.ExitStack()
         self._linker: threading.Thread | None = None
-        self._has_news = False
+        self._has_news = self._has_deployed = False
         self._note, self._noted_at = "", float("-inf")
         self._in_file, self._adopted_at = stack, float("-inf")
 
@@ -83,6 +83,7 @@ class AzurePoolClient:
         self.publish()  # it reads the scale set, so whoever may not learns so before there is a run to cancel
         self.share.remove([layout.PoolPaths(self.name).failures])  # the submitter may have mended their cause
         self._link_up()
+        self._has_deployed = True
 
     def publish(self, dismissed: Sequence[str] | None = None) -> None:
         """Without `dismissed`, the nodes that were dismissed stay so."""
@@ -115,7 +116,7 @@ class AzurePoolClient:
             self._autoscaler.clear_queue()
             if (is_first and self.spec.min) or not self._autoscaler.is_content():
                 self._adopt_deployed()
-                status = self._autoscaler.tend()
+                status = self._autoscaler.tend(has_new_runs=is_first and self._has_deployed)
                 self._note = f"{status.summary} {status.problem}".strip()
                 if is_first and status.added:
                     self._check_address()

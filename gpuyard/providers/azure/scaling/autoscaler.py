@@ -54,6 +54,7 @@ class Autoscaler:
         self._secrets = secrets
         self._active = ActiveRuns(share, pool.name, time.monotonic)
         self._survey = Survey()
+        self._moved: list[str] = []
         self._node_states = NodeStates(share, scale_set, pool.name, pool.size.gpus)
         self._failed_nodes = FailedNodes(pool, scale_set, share, self._node_states, warn)
         self._refusal: Obstacle | None = None
@@ -81,14 +82,18 @@ class Autoscaler:
                 return ended
             ended += [run.id for run, step in steps if self._take(run, step)]
 
-    def tend(self, floor: int = 0) -> PoolStatus:
+    def tend(self, floor: int = 0, has_new_runs: bool = False) -> PoolStatus:
         """`floor` is the least number of nodes to have, whatever the queue."""
+        self._moved = []
         floor, dismissed = max(floor, self._pool.spec.min), self._dismissed()
         runs, records = self._runs(), self._node_states.records(dismissed)
         members = self._node_states.members(records, runs)
-        self._hear_of_refusals(members)
+        earlier_refusal = self._hear_of_refusals(members)
         removed = self._failed_nodes.clear(members, records, runs)
         look = self._look(runs, _as_leaving(members, removed))
+        if earlier_refusal and not has_new_runs:  # else a scheduled `reconcile` would only ever ask again
+            self._turn_away(look, earlier_refusal, only_with_fallback=True)
+            look = self._look(self._runs(), look.members)
         target, added, obstacle = len(look.free) + self._wanted(look, floor), 0, None
         if target > len(look.free):
             obstacle = self._standing_obstacle(look)
@@ -100,12 +105,13 @@ class Autoscaler:
         problem = (obstacle.message, obstacle.next_step) if obstacle else ("", "")
         nodes = tally(_as_leaving(look.members, released), look.unlisted)
         target = max(target, len(look.free))  # another client may have come between
-        return PoolStatus(self._pool.name, target, nodes, added, removed + released, ended, *problem)
+        return PoolStatus(self._pool.name, target, nodes, added, removed + released, ended, *problem, self._moved)
 
     def _take(self, run: StoredRun, step: Step) -> bool:
         """A step by which it leaves this pool."""
         if is_taken := self._active.reader(run.id).append(run, step):
             self._active.retire(run.id, self._secrets())
+            self._moved += [run.id] if step.phase == "queued" else []
         return is_taken
 
     def _dismissed(self) -> list[str]:
@@ -128,13 +134,17 @@ class Autoscaler:
         for_queue = nodes_to_add(look.free, look.queue, self._pool.resources, at_most)
         return max(for_queue, min(floor - len(look.free), at_most))
 
-    def _hear_of_refusals(self, members: Sequence[PoolNode]) -> None:
+    def _hear_of_refusals(self, members: Sequence[PoolNode]) -> Obstacle | None:
+        """Returns a refusal of another client's request. It may be hours old, so it is worth asking again."""
         complaints = [
             one.instance.complaint or Complaint("", one.detail) for one in members if one.cause == "allocation"
         ]
         complaints += self._set.late_complaints()
-        if complaints and self._has_grown:  # else they may be hours old, and it is worth asking again
+        if complaints and not self._has_grown:
+            return obstacles.of_complaints(self._pool.stack, self._pool.name, complaints)
+        if complaints:
             self._refused(complaints)
+        return None
 
     def _refused(self, complaints: Sequence[Complaint]) -> Obstacle:
         self._refusal = obstacles.of_complaints(self._pool.stack, self._pool.name, complaints)
@@ -192,24 +202,32 @@ class Autoscaler:
 
     def _give_up(self, look: _Look, obstacle: Obstacle) -> tuple[list[str], list[str]]:
         """End or move the runs that the pool cannot serve, and let go of nodes that were coming only for those."""
-
-        def stranded_of(runs: Sequence[StoredRun]) -> list[StoredRun]:
-            return unserved(runs, look.free, self._pool.resources)
-
         if obstacle.is_brief:
             return [], []
-        why = obstacle.message, obstacle.evidence, obstacle.next_step, obstacle.may_pass
-        ended: list[str] = []
-        runs, had_stranded = look.runs, bool(stranded_of(look.runs))
-        while steps := [(run, step) for run in stranded_of(runs) if (step := without_nodes(run, *why))]:
-            ended += [run.id for run, step in steps if self._take(run, step) and step.phase == "ended"]
-            runs = self._runs()
-        if not had_stranded or sum(run.needs_nodes for run in runs) > len(stranded_of(runs)):
+        had_unserved = bool(unserved(look.runs, look.free, self._pool.resources))
+        ended, runs = self._turn_away(look, obstacle)
+        if not had_unserved or sum(run.needs_nodes for run in runs) > len(
+            unserved(runs, look.free, self._pool.resources)
+        ):
             return ended, []
         coming = [member for member in look.members if member.state in ("allocating", "booting")]
         spare = coming[: max(0, len(look.free) - self._pool.spec.min)]
         self._set.delete([member.instance for member in spare])
         return ended, [member.name for member in spare]
+
+    def _turn_away(
+        self, look: _Look, obstacle: Obstacle, only_with_fallback: bool = False
+    ) -> tuple[list[str], list[StoredRun]]:
+        """The runs that it has ended, and those that are left."""
+        why = obstacle.message, obstacle.evidence, obstacle.next_step, obstacle.may_pass
+        ended, runs = list[str](), look.runs
+        while True:
+            refused = unserved(runs, look.free, self._pool.resources)
+            refused = [run for run in refused if run.plan.fallbacks or not only_with_fallback]
+            if not (steps := [(run, step) for run in refused if (step := without_nodes(run, *why))]):
+                return ended, runs
+            ended += [run.id for run, step in steps if self._take(run, step) and step.phase == "ended"]
+            runs = self._runs()
 
 
 def _as_leaving(members: Sequence[PoolNode], names: Sequence[str]) -> list[PoolNode]:

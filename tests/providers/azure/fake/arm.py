@@ -27,8 +27,8 @@ _ROUTES = {
 
 
 class Arm:
-    def __init__(self, cloud):
-        self.cloud = cloud
+    def __init__(self, cloud, pool):
+        self.cloud, self.pool = cloud, pool
         self.vms, self.capacity, self.version = [], 0, 1
         self.lock, self.threads = threading.RLock(), []
         self.calls, self.throttled, self.deletions, self.capacities = [], [], [], []
@@ -44,6 +44,9 @@ class Arm:
         self.lost_deletions = 0  # so many are accepted, and then fail
         self.before = lambda operation: None  # may raise a reply, or change the set
         self._operations, self._allowance = [], {}
+
+    def owns(self, request):
+        return f"{request.path}/".lower().startswith(f"{self._id}/".lower()) or request.query.get("of") == self.pool
 
     def answer(self, request):
         names = self.cloud.names
@@ -102,7 +105,7 @@ class Arm:
 
     @property
     def _id(self):
-        return self.cloud.names.scale_set_id(self.cloud.pool)
+        return self.cloud.names.scale_set_id(self.pool)
 
     def _nodes_may(self, operation):
         granted = {"delete": self.nodes_may_delete, "update": self._spec.grows_itself}
@@ -110,7 +113,7 @@ class Arm:
 
     @property
     def _spec(self):
-        return self.cloud.names.stack.pools[self.cloud.pool]
+        return self.cloud.names.stack.pools[self.pool]
 
     def _in_background(self, chore, *arguments):
         thread = threading.Thread(target=chore, args=arguments, daemon=True)
@@ -122,7 +125,7 @@ class Arm:
         with self.lock:
             while len(self.vms) < self.capacity:
                 number = next(n for n in itertools.count() if str(n) not in {vm.id for vm in self.vms})
-                self.vms.append(vm := Vm(self.cloud, number))
+                self.vms.append(vm := Vm(self.cloud, self.pool, number))
                 if len(self.vms) <= self.stock:
                     vm.boot()
                 else:
@@ -164,7 +167,7 @@ class Arm:
         properties["virtualMachineProfile"] = {"osProfile": {"linuxConfiguration": {"ssh": {"publicKeys": keys}}}}
         body = {"id": self._id, "etag": f'"{self.version}"', "location": "eastus", "properties": properties}
         sku = {"name": self.cloud.size.name, "capacity": self.capacity}
-        return Reply(200, body | {"sku": sku, "tags": tags_of(stack, self.cloud.pool)})
+        return Reply(200, body | {"sku": sku, "tags": tags_of(stack, self.pool)})
 
     def _list(self, request):
         return self._paged(
@@ -193,7 +196,11 @@ class Arm:
         self.growers.append(request.claims.get("node", "a client"))
         operation = self.resize(capacity)
         url = f"{self.cloud.server.url}/subscriptions/{self.cloud.names.subscription}/operations/{operation}"
-        return Reply(200, self._get(request).body, {"Azure-AsyncOperation": f"{url}?api-version=1", "Retry-After": 1})
+        return Reply(
+            200,
+            self._get(request).body,
+            {"Azure-AsyncOperation": f"{url}?api-version=1&of={self.pool}", "Retry-After": 1},
+        )
 
     def _delete(self, request, number=None):
         body = {"instanceIds": [number]} if number else json.loads(request.body)

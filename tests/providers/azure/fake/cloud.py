@@ -27,7 +27,8 @@ class Cloud:
         self.project, self.certificate = project, certificate[0]
         self.folder = project.scratch / "azure"
         self.server, self.metadata = Server(self._answer, certificate), Server(self._answer_node)
-        self.files, self.vault, self.arm = Files(self.folder / "shares"), Vault(self.server.url), Arm(self)
+        self.files, self.vault, self.arm = Files(self.folder / "shares"), Vault(self.server.url), Arm(self, self.pool)
+        self.arms = [self.arm]
         self.share = project.share = self.files.root / "work"
         self.share.mkdir(parents=True)
         self.with_agents = self.with_ssh = False
@@ -69,6 +70,13 @@ class Cloud:
         self.target = select_target("dev", self.project.root)
         self.names, self.size = Names("test", "dev", self.target.stack), self.target.stack.size_of(self.pool)
 
+    def declare_pools(self, **pools):
+        """Each gets a scale set. The subscription's quotas are those of the pool `gpu`."""
+        common = {"size": "Standard_NC4as_T4_v3", "max": 4, "runtime": "host"}
+        self.declare({"pools": {name: common | fields for name, fields in pools.items()}})
+        self.arms = [self.arm if name == self.pool else Arm(self, name) for name in pools]
+        return self.arms
+
     def use_ssh(self):
         find_sshd()
         if os.geteuid() != 0 or sys.platform != "linux":
@@ -77,7 +85,7 @@ class Cloud:
 
     @property
     def vms(self):
-        return list(self.arm.vms)
+        return [vm for arm in self.arms for vm in arm.vms]
 
     def add(self, nodes):
         self.arm.resize(self.arm.capacity + nodes)
@@ -99,9 +107,10 @@ class Cloud:
         return token(resource, node=vm.node)
 
     def close(self):
-        self.arm.capacity = 0
-        self.arm.allocation.set()
-        self.arm.settle()
+        for arm in self.arms:
+            arm.capacity = 0
+            arm.allocation.set()
+            arm.settle()
         for vm in self.vms:
             vm.halt()
         self.server.stop()
@@ -113,7 +122,8 @@ class Cloud:
         if service == "console":
             found = [vm.console for vm in self.vms if request.path.endswith(vm.vm_id) and vm.console]
             return Reply(200, found[0].encode()) if found else Reply(404)
-        services = {"subscriptions": self.arm, "files": self.files, "vault": self.vault}
+        arm = next((one for one in self.arms if one.owns(request)), self.arm)
+        services = {"subscriptions": arm, "files": self.files, "vault": self.vault}
         return self._prices(request) if service == "api" else services[service].answer(request)
 
     def _answer_node(self, request):

@@ -37,9 +37,9 @@ def _descendants(pid):
 
 
 class Vm:
-    def __init__(self, cloud, number):
-        self.cloud, self.id, self.vm_id = cloud, str(number), str(uuid.uuid4())
-        self.name, self.host = f"{cloud.names.scale_set(cloud.pool)}_{number}", f"{cloud.pool}-{number:06X}"
+    def __init__(self, cloud, pool, number):
+        self.cloud, self.pool, self.id, self.vm_id = cloud, pool, str(number), str(uuid.uuid4())
+        self.name, self.host = f"{cloud.names.scale_set(self.pool)}_{number}", f"{self.pool}-{number:06X}"
         self.node, self.address = node_name(self.host, self.vm_id), f"127.0.1.{number + 1}"
         self.folder = cloud.folder / self.node
         self.created = time.time()
@@ -70,7 +70,7 @@ class Vm:
         self.console += "".join(f"gpuyard-boot-log: {line}\r\n" for line in log.splitlines())
         self.console += f"gpuyard-boot: {seal(boot).decode().strip()}\r\n"
         if on_share:
-            paths = PoolPaths(self.cloud.pool)
+            paths = PoolPaths(self.pool)
             DiskShare(self.cloud.share).write(
                 {paths.boot_log(self.node): log.encode(), paths.boot(self.node): seal(boot)}
             )
@@ -93,13 +93,13 @@ class Vm:
         cloud, home = self.cloud, self.folder / "home"
         home.mkdir()
         endpoints = Endpoints(f"{cloud.metadata.url}/{self.vm_id}", "127.0.0.1", cloud.names.stack.endpoints.management)
-        told = node_settings(cloud.names, cloud.pool, CLIENT_ID, endpoints)
+        told = node_settings(cloud.names, self.pool, CLIENT_ID, endpoints)
         told |= {"instance_id": self.id, "instance_name": self.name, "vm_id": self.vm_id, "computer_name": self.host}
         told["stages"] = [{"name": "allocation", "began_at": self.created - 40, "ended_at": self.created}]
         mounts = {name: str(cloud.files.root / name) for name in told["mounts"]}
         own = {"share": str(cloud.share), "home": str(home), "mounts": mounts, "address": self.address}
         config = self.folder / "node.json"
-        config.write_text(json.dumps({"format": 1, "pool": cloud.pool, "node": self.node, "azure": told, **own}))
+        config.write_text(json.dumps({"format": 1, "pool": self.pool, "node": self.node, "azure": told, **own}))
         return config
 
     def _start_loader(self):
