@@ -305,6 +305,8 @@ def _as_typed(value: object) -> str:
 
 def _plain(value: object) -> object:
     """A dict, a list or text. A range or an array stands for its values, which its own text would not."""
+    if isinstance(value, Run):
+        return value.id
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, Iterable) and not isinstance(value, (str, bytes)) and getattr(value, "ndim", 1) > 0:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpuyard import wording
 from gpuyard.pools.active import LOOK_AHEAD, ActiveRuns
 from gpuyard.pools.heartbeats import Node, NodeWatch
-from gpuyard.pools.places import Place, places_in
+from gpuyard.pools.places import PlaceInLine, places_in
 from gpuyard.pools.queue import Wait, admit
 from gpuyard.pools.worker_beats import WorkerBeats
 from gpuyard.providers.base import Delegating, PoolClient
@@ -24,7 +24,7 @@ class PoolView:
         self._nodes = NodeWatch(pool.share, pool.name, time.monotonic)
         self._active = ActiveRuns(pool.share, pool.name, time.monotonic)
         self._waits: dict[str, str] = {}
-        self._places: dict[str, Place] = {}
+        self._places: dict[str, PlaceInLine] = {}
         self.dependencies = Dependencies(pool.share, time.monotonic)
         self.nodes: dict[str, Node] = {}
 
@@ -70,7 +70,7 @@ class PoolView:
         return replace(state, slurm_job=job, warnings=[*state.warnings, *filter(None, [standing.warning])])
 
 
-def _reason(run: StoredRun, place: Place | None, answer: list[str] | Wait | None) -> str:
+def _reason(run: StoredRun, place: PlaceInLine | None, answer: list[str] | Wait | None) -> str:
     """To follow "Waiting for". Empty if it is about to start."""
     if place is None:
         limit = run.plan.search.parallel if run.plan.search else 0

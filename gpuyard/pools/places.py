@@ -12,19 +12,22 @@ _NAMED = 3
 
 
 @dataclass(frozen=True)
-class Place:
+class PlaceInLine:
     number: int  # 1 is next
     ahead: str
 
 
-def places_in(line: Sequence[StoredRun], wanted: Collection[str]) -> Iterator[tuple[str, Place]]:
+def places_in(line: Sequence[StoredRun], wanted: Collection[str]) -> Iterator[tuple[str, PlaceInLine]]:
     """Runs with GPUs and runs without stand in two lines."""
     for has_gpus in (True, False):
         ahead: dict[str, tuple[Plan, int]] = {}  # by submission, with how many of its runs
         plans = (run.plan for run in line if bool(run.plan.shape.gpus) == has_gpus)
         for before, plan in enumerate(plans):
             if plan.id in wanted:
-                yield plan.id, Place(before + 1, _describe(list(itertools.islice(ahead.values(), _NAMED)), before))
+                yield (
+                    plan.id,
+                    PlaceInLine(before + 1, _describe(list(itertools.islice(ahead.values(), _NAMED)), before)),
+                )
             first, runs = ahead.get(plan.sweep or plan.id, (plan, 0))
             ahead[plan.sweep or plan.id] = first, runs + 1
 

@@ -197,7 +197,7 @@ def ending_in_queue(run: StoredRun) -> Outcome | None:
         return run.cancel.outcome
     for name in run.awaited:
         if ending := _ENDINGS.get(run.endings.get(name, "")):
-            hint = f"Once that is mended, `gpuyard rerun {run.plan.sweep or run.id} --set ...` can name another run."
+            hint = "To follow another run, `gpuyard rerun` it with `--set` for its `after` or its `run:` input."
             return Outcome("dependency", f"It was to follow {name}, which {ending}.", hint=hint)
     return None
 

@@ -1,11 +1,10 @@
 """A job file, with the overrides of `--set`."""
 
 import math
-import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -23,6 +22,7 @@ from gpuyard.errors import Refused
 from gpuyard.spec.document import Document, load_document
 from gpuyard.spec.job_results import CheckpointFolders, KeepPatterns, MetricPattern
 from gpuyard.spec.job_search import MAX_SWEEP, SearchFields, SweepValues
+from gpuyard.spec.job_sources import existing_file, existing_folder, input_source, packages_source
 from gpuyard.spec.other_tools import advise
 from gpuyard.spec.overrides import apply_overrides
 from gpuyard.spec.problems import Place, SpecError, suggest
@@ -78,65 +78,6 @@ def _requirement(text: str) -> str:
     return str(Requirement.parse(text))
 
 
-def _existing(text: str, info: ValidationInfo, kind: str) -> str:
-    path = Path((info.context or {}).get("folder", "."), os.path.expanduser(text)).resolve()
-    if not path.exists():
-        raise ValueError(f"{path} does not exist.")
-    if not ((path.is_dir() and "folder" in kind) or (path.is_file() and "file" in kind)):
-        raise ValueError(f"{path} is not a {kind}.")
-    return str(path)
-
-
-def _folder(text: str, info: ValidationInfo) -> str:
-    return _existing(text, info, "folder")
-
-
-def _file(text: str, info: ValidationInfo) -> str:
-    return _existing(text, info, "file")
-
-
-def _packages(value: Any, info: ValidationInfo) -> str | list[str]:
-    if isinstance(value, str) and "\n" in value.strip():
-        value = value.split("\n")
-    if isinstance(value, list) and all(isinstance(line, str) and "\0" not in line for line in value):
-        return [line.strip() for line in value if line.strip()]
-    if not isinstance(value, str):
-        raise ValueError('expected a file, like `requirements.txt`, or a list, like `[numpy, "torch>=2"]`.')
-    try:
-        path = Path(_file(value, info))
-    except ValueError as error:
-        advice = "" if value.endswith((".txt", ".toml", ".in")) else f" For packages by name, write `[{value}]`."
-        raise ValueError(f"{error}{advice}") from None
-    if path.name in ("setup.py", "setup.cfg"):
-        raise ValueError('a project with a setup.py is installed by the list `["-e ."]`.')
-    if path.suffix in (".yml", ".yaml") or path.name in ("Pipfile", "Pipfile.lock", "poetry.lock", "pdm.lock"):
-        raise ValueError(f"neither pip nor uv reads {path.name}. Export it as a requirements file, or use an image.")
-    return str(path.with_name("pyproject.toml") if path.name == "uv.lock" else path)
-
-
-def _input(text: str, info: ValidationInfo) -> str:
-    scheme, _, rest = text.partition(":")
-    if scheme.lower() == "share":
-        parts = PurePosixPath(rest.strip()).parts
-        if not parts or parts[0] == "/" or ".." in parts:
-            raise ValueError(f"`{text}` is not a place on a share. Write it like `share:work/datasets/mnist`.")
-        return "share:" + "/".join(parts)
-    if scheme.lower() == "node":
-        if not rest.startswith("/"):
-            raise ValueError(f"`{text}` needs an absolute path, like `node:/data/imagenet`.")
-        return f"node:{rest}"
-    if scheme.lower() == "run":
-        parts = PurePosixPath(rest.strip()).parts
-        if not parts or parts[0] == "/" or ".." in parts:
-            raise ValueError(f"`{text}` is not in a run's output. Write it like `run:prepare-5d41402a/tokens`.")
-        return "run:" + "/".join(parts)
-    if rest.startswith("//"):
-        raise ValueError("an input cannot be a URL. Download it in `setup`, or put it on a share.")
-    if not text.strip():
-        raise ValueError("needs a path.")
-    return _existing(text, info, "file or folder")
-
-
 def _run_name(text: str) -> str:
     if not text.strip():
         raise ValueError("needs a run's id.")
@@ -169,15 +110,15 @@ class Job(Model):
     """A shell line, or a list of arguments that is run as it stands."""
     setup: Annotated[Text, BeforeValidator(_lines), _TEXT_OR_LIST] = ""
     """Shell lines that run first, in the same container. They stop at an error, and their exports reach the command."""
-    packages: Annotated[str | list[str] | None, PlainValidator(_packages), _TEXT_OR_LIST] = None
+    packages: Annotated[str | list[str] | None, PlainValidator(packages_source), _TEXT_OR_LIST] = None
     """A requirements file, a pyproject.toml with its uv.lock, or a list of requirements. Installed once, and kept."""
     strict: bool = False
     """Fail the run when a line of `command`, or a member of a pipeline, fails unnoticed. Otherwise it is a warning."""
-    code: Annotated[Text, AfterValidator(_folder), Field(validate_default=True)] = "."
+    code: Annotated[Text, AfterValidator(existing_folder), Field(validate_default=True)] = "."
     """The folder that is snapshotted at submission. .gitignore and .gpuyardignore apply, by git's rules."""
     image: Annotated[str, matching(r"\w[\w.:/@-]*", "give an image name like `python:3.12`, or `host`")] | None = None
     """A container image, or `host` for none. Default: the engine's image, else `host`."""
-    build: Annotated[Text, AfterValidator(_file)] | None = None
+    build: Annotated[Text, AfterValidator(existing_file)] | None = None
     """A Dockerfile to build on the pool, in place of `image`. Its folder is the build's context."""
     registry: Registry | None = None
     """How to sign in to a private registry."""
@@ -199,7 +140,9 @@ class Job(Model):
     """CPUs to set aside for a worker. In a container it is also a limit."""
     memory: Size | None = None
     """Memory to set aside for a worker. In a container it is also a limit."""
-    inputs: dict[Annotated[str, _Identifier], Annotated[Text, AfterValidator(_input)]] = Field(default_factory=dict)
+    inputs: dict[Annotated[str, _Identifier], Annotated[Text, AfterValidator(input_source)]] = Field(
+        default_factory=dict
+    )
     """Read-only data, by name: a path here, `share:NAME/PATH`, `node:/PATH`, or `run:RUN/PATH` in a run's output."""
     env: dict[Variable, Text] = Field(default_factory=dict)
     """Variables. Each value reaches the job as the text that was typed."""

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gpuyard import api
 from gpuyard.pools.markers import may_move_to
 from gpuyard.runs.journal import Exit
 from gpuyard.share import layout
@@ -28,6 +29,8 @@ def test_a_run_input_implies_after_and_names_are_stored_as_whole_ids(idle):
     plan = idle.json("train", "--dry-run", "--set=after=first", "--set=inputs.data=run:last/a b/./c")
     assert (plan["after"], plan["inputs"]["data"]["path"]) == ([first, second], f"{second}/a b/c")
     assert "after" in plan["features"]
+    assert f"inputs.data=run:{second}/a b/c" in plan["invocation"]["settings"]
+    assert api.submit(settings={"after": [api.find(first)]}).status().after == [first]
 
 
 @pytest.mark.parametrize(

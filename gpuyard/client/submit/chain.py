@@ -1,11 +1,14 @@
 """Turn the names in a job's `after` and `run:` inputs into the ids of the runs that it waits for."""
 
+import json
 from dataclasses import replace
 
 from gpuyard.client.stack import Selection, StackClient, read_plans, refuse_if_in_doubt
 from gpuyard.errors import Refused
+from gpuyard.plan.value import Invocation
 from gpuyard.providers.base import PoolClient
-from gpuyard.spec.job import JobFile
+from gpuyard.spec.job import Job, JobFile
+from gpuyard.spec.overrides import field_of
 from gpuyard.spec.problems import FieldPath, SpecError
 
 
@@ -36,6 +39,20 @@ def with_whole_ids(client: StackClient, file: JobFile) -> tuple[JobFile, list[Se
     awaited = {one.id: one for one in found.values()}
     job = file.job.model_copy(update={"after": list(awaited), "inputs": inputs})
     return replace(file, job=job), list(awaited.values())
+
+
+def with_ids_in_settings(invocation: Invocation, job: Job) -> Invocation:
+    """`--resume` carries these over, and by then `last` is another run."""
+
+    def whole(setting: str) -> str:
+        match field_of(setting):
+            case ("after",) if job.after:
+                return f"after={json.dumps(job.after)}"
+            case ("inputs", name) if job.inputs.get(name, "").startswith("run:"):
+                return f"inputs.{name}={job.inputs[name]}"
+        return setting
+
+    return replace(invocation, settings=[whole(setting) for setting in invocation.settings])
 
 
 def pools_that_see(awaited: list[Selection], pools: list[PoolClient]) -> list[PoolClient]:

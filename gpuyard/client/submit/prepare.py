@@ -11,7 +11,7 @@ from gpuyard.client.git import revision
 from gpuyard.client.snapshot.dockerfile import files_read_by
 from gpuyard.client.snapshot.packer import Pack, Packer
 from gpuyard.client.stack import Selection, StackClient, read_plans
-from gpuyard.client.submit.chain import pools_that_see, with_whole_ids
+from gpuyard.client.submit.chain import pools_that_see, with_ids_in_settings, with_whole_ids
 from gpuyard.client.submit.resume import carry_over, check_checkpoint_folders, resumable, resume_notes
 from gpuyard.engines.registry import BLANK_FIELDS, ENGINES
 from gpuyard.errors import Refused
@@ -126,7 +126,7 @@ def prepare_job(
         resumes=resumed.id if resumed else None,
         ignored=packer.ignored,
         packages=packages,
-        invocation=invocation,
+        invocation=invocation and with_ids_in_settings(invocation, job),
     )
     return prepared_for(client, job, make_plans(file, engine, offers, submission), packer.packs)
 

@@ -14,7 +14,7 @@ from gpuyard.client.snapshot.packages import read_packages
 from gpuyard.client.snapshot.packer import Packer
 from gpuyard.client.stack import Selection, StackClient
 from gpuyard.client.states import read_runs
-from gpuyard.client.submit.chain import pools_that_see, with_whole_ids
+from gpuyard.client.submit.chain import pools_that_see, with_ids_in_settings, with_whole_ids
 from gpuyard.client.submit.prepare import Prepared, new_token, prepared_for
 from gpuyard.client.submit.resume import trial_settings
 from gpuyard.engines.registry import ENGINES
@@ -28,7 +28,7 @@ from gpuyard.runs.journal import Ready, StoredRun
 from gpuyard.runs.state import describe
 from gpuyard.runs.sweeps import read_sweep
 from gpuyard.share import layout
-from gpuyard.spec.job import JobFile, check_pool, job_here
+from gpuyard.spec.job import Job, JobFile, check_pool, job_here
 from gpuyard.spec.overrides import field_of, with_absolute_paths
 
 
@@ -65,7 +65,7 @@ def prepare_rerun(
         resumes=first.resumes,
         ignored=first.ignored,
         packages=_new_packages(job.packages) if "packages" in changed else first.packages,
-        invocation=_invocation(selection, settings),
+        invocation=_invocation(selection, settings, job),
     )
     if build:
         file = replace(file, job=job.model_copy(update={"build": build.dockerfile}))
@@ -128,13 +128,14 @@ def _job_of(runs: list[StoredRun], selection: Selection, settings: Sequence[str]
     return job_here(fields | ({"search": search} if search else {}), settings)
 
 
-def _invocation(selection: Selection, settings: Sequence[str]) -> Invocation | None:
+def _invocation(selection: Selection, settings: Sequence[str], job: Job) -> Invocation | None:
     """All that lies over the job file by now, in case the new run is resumed."""
     first = selection.plans[0]
     if first.invocation is None:
         return None
     trial = [] if selection.sweep else trial_settings(first)
-    return replace(first.invocation, settings=[*first.invocation.settings, *trial, *map(with_absolute_paths, settings)])
+    together = [*first.invocation.settings, *trial, *map(with_absolute_paths, settings)]
+    return with_ids_in_settings(replace(first.invocation, settings=together), job)
 
 
 def _new_packages(packages: str | list[str] | None) -> Packages | None:
