@@ -44,6 +44,22 @@ def test_setup_and_command_share_a_container_that_sees_only_its_own_folders(proj
     ]
 
 
+def test_another_runs_results_are_mounted_read_only_and_their_links_hold(project):
+    command = """
+        mkdir data $GPUYARD_OUTPUT/epoch9; echo kept > data/train.bin; echo weights > $GPUYARD_OUTPUT/epoch9/w
+        ln -s $GPUYARD_OUTPUT/epoch9 $GPUYARD_OUTPUT/best
+    """
+    project.job(command, image=IMAGE)
+    first = project.json("train")["id"]
+    command = """
+        cat $GPUYARD_INPUT_ALL/best/w $GPUYARD_INPUT_BEST/w $GPUYARD_INPUT_TOKENS
+        touch $GPUYARD_INPUT_BEST/w 2>/dev/null || echo read-only
+    """
+    inputs = {"all": f"run:{first}", "best": f"run:{first}/best", "tokens": f"run:{first}/data/train.bin"}
+    project.job(command, image=IMAGE, inputs=inputs)
+    assert project.log(project.json("train")["id"]) == "weights\nweights\nkept\nread-only\n"
+
+
 def test_shared_memory_takes_a_gigabyte_also_in_a_retry(project):
     project.job(
         "dd if=/dev/zero of=/dev/shm/big bs=1M count=1024 || exit 9; [ $GPUYARD_ATTEMPT = 2 ]", image=IMAGE, retries=1

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from gpuyard import wording
 from gpuyard.node.home import Home
 from gpuyard.plan.value import Input, Plan, Snapshot
 from gpuyard.plan.worker import Folders
@@ -20,7 +19,9 @@ from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.folder import Assignment, WorkerFolder, folders_of
 from gpuyard.worker.saving.unsaved import clear_unsaved
 from gpuyard.worker.share_watch import share_of
-from gpuyard.worker.staging.cache import Cache, folder_cache
+from gpuyard.worker.staging.cache import folder_cache
+from gpuyard.worker.staging.input_cache import byte_progress, cached_input
+from gpuyard.worker.staging.run_inputs import run_input
 from gpuyard.worker.staging.share_space import clear_old_packs
 
 Doing = Callable[[str], None]  # says what the worker is busy with, and shows that it makes progress
@@ -38,7 +39,7 @@ def stage(folder: WorkerFolder, assignment: Assignment, doing: Doing) -> Folders
     if not plan.packages:  # else that is done once its own are safe
         folder_cache(home, "packages").make_room(home.root, plan.code.size_bytes)
     job_cache, cache = _job_cache(home, plan), folder_cache(home, "inputs")
-    inputs = {name: _input(name, item, assignment, cache, doing) for name, item in plan.inputs.items()}
+    inputs = {name: _input(name, item, assignment, doing) for name, item in plan.inputs.items()}
     cache.make_room(cache.folder, plan.code.size_bytes)
     clear_unsaved(home, plan.code.size_bytes)
     unpack(share, plan.code, folder.code, "the code", doing)
@@ -62,40 +63,26 @@ def _job_cache(home: Home, plan: Plan) -> Path:
 
 
 def unpack(share: DiskShare, snapshot: Snapshot, into: Path, what: str, doing: Doing, read_only: bool = False) -> None:
-    done = 0
-
-    def advance(size: int) -> None:
-        nonlocal done
-        if not done or (done + size) >> 22 > done >> 22:
-            doing(f"unpacking {what}: {wording.size(done + size)} of {wording.size(snapshot.size_bytes)}")
-        done += size
-
     deadline, paths = time.monotonic() + CACHED_S, [layout.pack(digest) for digest in snapshot.packs]
     while share.missing(paths) and time.monotonic() < deadline:  # this node may remember that they were not there
         time.sleep(0.2)
+    advance = byte_progress(f"unpacking {what}", snapshot.size_bytes, doing)
     packs.unpack((share.root / path for path in paths), into, advance, read_only)
 
 
-def _input(name: str, item: Input, assignment: Assignment, cache: Cache, doing: Doing) -> str:
+def _input(name: str, item: Input, assignment: Assignment, doing: Doing) -> str:
     config = assignment.config
+    work, home = DiskShare(Path(config.share)), Home(Path(config.home))
+    if item.kind == "run":
+        return run_input(name, item.path, work, home, bool(assignment.plan.image), doing)
     if item.kind == "upload":
-        digest = hashlib.sha256("".join(item.snapshot.packs).encode()).hexdigest()[:32]
-        whole, partial = cache.folder / digest, cache.folder / f"{digest}.partial"
-        with cache.using(digest, lambda: doing(f"waiting for input {name}, which another worker is unpacking")):
-            if not whole.exists():
-                cache.make_room(cache.folder, item.snapshot.size_bytes)
-                clear_unsaved(Home(Path(config.home)), item.snapshot.size_bytes)
-                try:
-                    remove_tree(partial)
-                    unpack(
-                        DiskShare(Path(config.share)), item.snapshot, partial, f"input {name}", doing, read_only=True
-                    )
-                    cache.own(digest)
-                    partial.chmod(0o755)  # macOS renames only a folder that it may write to
-                    partial.rename(whole)
-                    whole.chmod(0o555)
-                finally:
-                    remove_tree(partial)
+        whole = cached_input(
+            home,
+            hashlib.sha256("".join(item.snapshot.packs).encode()).hexdigest()[:32],
+            item.snapshot.size_bytes,
+            lambda into: unpack(work, item.snapshot, into, f"input {name}", doing, read_only=True),
+            lambda: doing(f"waiting for input {name}, which another worker is unpacking"),
+        )
         return str(whole / item.path)
     path = Path(item.path)
     if item.kind == "share":
