@@ -74,9 +74,12 @@ class RunHandle:
             pools.tend(must_answer=[self.selection.pool.name])
         except HostError as error:
             return StartResult(error=error)
-        notes = list(pools.notes.values())
-        if isinstance(self.selection.pool, Growable) and (self.plans[0].after or self.plans[0].fallbacks):
-            notes.append("If it needs new nodes later, `gpuyard wait` or a scheduled `gpuyard reconcile` adds them.")
+        notes, later = list(pools.notes.values()), self.selection.pools[0 if self.plans[0].after else 1 :]
+        if names := [pool.name for pool in later if isinstance(pool, Growable) and not pool.grows_itself]:
+            notes.append(
+                f"If it needs new nodes of {' or '.join(names)} later, only `gpuyard wait` or `gpuyard reconcile` adds "
+                "them. A pool with `grows_itself` needs neither."
+            )
         return StartResult(note="\n".join(filter(None, notes)))
 
     def states(self) -> list[RunState]:

@@ -29,7 +29,7 @@ def submitted_ids(share: Share) -> Iterator[str]:
 
 def active_ids(share: Share, own_pools: Iterable[str]) -> list[str]:
     """The runs in the queues, of other stacks' pools too. All that have not ended are among them."""
-    others = [name for name in share.names(layout.POOLS) if not name.startswith((".", "probe-"))]
+    others = layout.pool_names(share.names(layout.POOLS))
     queues = in_parallel(lambda pool: share.names(layout.PoolPaths(pool).active), {*own_pools, *others})
     return [
         ticket.run for ticket in sorted((one for names in queues for one in layout.queued_tickets(names)), reverse=True)

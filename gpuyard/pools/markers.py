@@ -22,10 +22,14 @@ def hand_on(share: Share, pool: str, tickets: Sequence[layout.Ticket], to_pool: 
     share.remove([layout.PoolPaths(pool).marker(ticket) for ticket in tickets])
 
 
+def other_pools(share: Share, pool: str) -> list[str]:
+    return [name for name in layout.pool_names(share.names(layout.POOLS)) if name != pool]
+
+
 def may_move_to(share: Share, pool: str) -> bool:
     """Whether a run that is active in another pool has this one among its later pools."""
-    others = [name for name in share.names(layout.POOLS) if name != pool and not name.startswith((".", "probe-"))]
-    tickets = [ticket for name in others for ticket in layout.tickets(share.names(layout.PoolPaths(name).active))]
+    queues = (share.names(layout.PoolPaths(name).active) for name in other_pools(share, pool))
+    tickets = [ticket for names in queues for ticket in layout.tickets(names)]
     one_of_each = {layout.submission_of(ticket.run): ticket.run for ticket in tickets}
     plans = (unseal(Plan, raw) for raw in share.read([Span(layout.RunPaths(run).plan) for run in one_of_each.values()]))
     return any(plan and pool in plan.pools[1:] for plan in plans)

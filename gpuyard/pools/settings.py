@@ -20,6 +20,7 @@ class Settings:
     share_gpus: bool = False  # GPUs on which others have processes are used too
     min_nodes: int = 0  # of a pool that grows: how many of its oldest nodes stay while idle
     grows_to: int = 0  # up to how many its own nodes may grow such a pool. 0: only clients add nodes
+    scale_set: str = ""  # the id by which other pools' nodes may start such a pool's first one
     hold_s: float = 900  # how long such a pool's node waits for the rest of a queued run's nodes
     ssh_keys: list[str] = field(default_factory=list)  # who may sign in to such a pool's nodes
     dismissed: list[str] = field(default_factory=list)  # nodes that `scale` has told to go once they have no work

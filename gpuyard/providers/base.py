@@ -103,6 +103,10 @@ class PoolClient(Protocol):
 class Growable(Protocol):
     """A pool that adds and removes nodes."""
 
+    @property
+    def grows_itself(self) -> bool:
+        """Whether the stack's nodes may add to it, and not only clients."""
+
     def shortage(self, shape: Shape) -> tuple[str, set[str]]:
         """What to say of a run of this shape if the pool is too small for it, and the pool's nodes. It only looks."""
 

@@ -85,6 +85,11 @@ def cancelled_sweeps(names: list[str]) -> dict[str, str]:
     return {parts[2]: _from_hex(parts[1]) for parts in found if parts}
 
 
+def pool_names(names: list[str]) -> list[str]:
+    """Those among the names in `pools`."""
+    return [name for name in names if not name.startswith((".", "probe-"))]
+
+
 def kept_rank(name: str) -> int | None:
     number = name.removeprefix("rank-")
     return int(number) if number.isdecimal() else None

@@ -13,7 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gpuyard.agent.azure.cloud import Azure, AzureError, node_name
+from gpuyard.agent.azure.cloud import Azure, AzureError
+from gpuyard.agent.azure.instances import got_no_host, is_changing, is_staying, is_stopped, name_of
 from gpuyard.agent.platform import AgentView
 from gpuyard.node.home import Home, NodeConfig
 from gpuyard.node.local_files import load
@@ -121,18 +122,18 @@ class Growth:
             return  # Azure replaces these nodes, and a second replacement could go beyond `max`
         instances, capacity = list(self._azure.instances(with_state=True)), seen["sku"]["capacity"]
         unfilled = max(0, capacity - len(instances))
-        unlisted = unfilled if seen["properties"]["provisioningState"] in ("Creating", "Updating") else 0
+        unlisted = unfilled if is_changing(seen) else 0
         try:
             going = leaving()
             if count := self._wanted(self._runs, instances, unlisted, going):
                 # An eviction can leave a capacity unfilled. Asking for the same again has Azure fill it, so what lies
                 # beyond `max` is given up. That leaves room for every instance, and Azure deletes none.
-                most = self._settings.grows_to + sum(not _is_staying(vm) or _name(vm) in going for vm in instances)
+                most = self._settings.grows_to + sum(not is_staying(vm) or name_of(vm) in going for vm in instances)
                 self._azure.set_capacity(min(most, capacity + max(0, count - (unfilled - unlisted))), seen.get("etag"))
                 self._requests += 1
                 log.info("asked Azure for more nodes: %d", count)
         finally:
-            for vm in filter(_got_no_host, instances):
+            for vm in filter(got_no_host, instances):
                 self._azure.delete_instance(vm["instanceId"])
 
     def _wanted(
@@ -140,9 +141,9 @@ class Growth:
     ) -> int:
         hardware = load(Hardware, Home(Path(self._config.home)).hardware) or Hardware()
         new = Resources.of("new", self._config.azure["gpus"], hardware.cpus, hardware.memory_bytes)
-        staying = {_name(vm): vm for vm in instances if _is_staying(vm) and _name(vm) not in leaving}
+        staying = {name_of(vm): vm for vm in instances if is_staying(vm) and name_of(vm) not in leaving}
         # These count toward `max`, and take no new work.
-        closed = [name for name, vm in staying.items() if name in self._settings.dismissed or _is_stopped(vm)]
+        closed = [name for name, vm in staying.items() if name in self._settings.dismissed or is_stopped(vm)]
         names = [name for name in staying if name not in closed] + [f"?{number}" for number in range(unlisted)]
         free, queue = free_and_waiting(runs, [replace(new, node=name) for name in names], closed)
         headroom = max(0, self._settings.grows_to - len(free) - len(closed))
@@ -169,26 +170,3 @@ class Growth:
                 *(name for name, departure in departures.items() if departure.reason in reasons),
             }
         )
-
-
-def _name(vm: Any) -> str:
-    properties = vm["properties"]
-    return node_name(properties.get("osProfile", {}).get("computerName") or vm["name"], properties.get("vmId", ""))
-
-
-def _power(vm: Any) -> str:
-    codes = [status.get("code", "") for status in vm["properties"].get("instanceView", {}).get("statuses", ())]
-    return next((code.removeprefix("PowerState/") for code in codes if code.startswith("PowerState/")), "")
-
-
-def _got_no_host(vm: Any) -> bool:
-    """A VM whose extension failed is `Failed` too, and may be at work."""
-    return vm["properties"].get("provisioningState") == "Failed" and _power(vm) not in ("starting", "running")
-
-
-def _is_stopped(vm: Any) -> bool:
-    return _power(vm) in ("stopped", "deallocated") and vm["properties"].get("provisioningState") != "Creating"
-
-
-def _is_staying(vm: Any) -> bool:
-    return vm["properties"].get("provisioningState") != "Deleting" and not _got_no_host(vm)

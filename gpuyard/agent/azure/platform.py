@@ -10,6 +10,7 @@ from typing import Literal
 
 from gpuyard.agent.azure import evictions
 from gpuyard.agent.azure.cloud import Azure, AzureError, oldest
+from gpuyard.agent.azure.first_nodes import FirstNodes
 from gpuyard.agent.azure.growth import Growth
 from gpuyard.agent.azure.idle import Reason, Waits, reason_to_leave, stranded
 from gpuyard.agent.azure.meter import Meter
@@ -46,6 +47,7 @@ class AzureNode(Platform):
         self._meter = Meter(share, blank, self._home.root / "meter.json", settings.idle_s)
         self._waits = Waits()
         self._growth = Growth(config, share, settings)
+        self._first_nodes = FirstNodes(config, share)
         self._departure = PoolPaths(config.pool).departure(config.node)
         self._evicted = self._gone = False
         self._announced: Reason | None = None
@@ -79,6 +81,7 @@ class AzureNode(Platform):
         self._meter.advance(here, view.has_workers)
         self._waits.advance(view.runs, time.monotonic(), view.queue == "waiting", self._meter.idle_s)
         self._growth.tend(view, self._evicted)  # also while it is being deleted, for it may still be the scheduler
+        self._first_nodes.tend(view)
         # Only the scheduler knows the queue, so it does this also for the nodes that leave before it.
         if any(self._has_held_in_vain(node) for node in view.nodes.values()):
             with contextlib.suppress(OSError):  # a full share must not keep a node

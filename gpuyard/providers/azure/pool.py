@@ -95,6 +95,7 @@ class AzurePoolClient:
             idle_s=spec.idle,
             min_nodes=spec.min,
             grows_to=spec.max if spec.grows_itself else 0,
+            scale_set=self.names.scale_set_id(self.name) if spec.grows_itself else "",
             hold_s=spec.hold,
             ssh_keys=keys,
             dismissed=sorted(dismissed),
@@ -121,6 +122,10 @@ class AzurePoolClient:
                 if is_first and status.added:
                     self._check_address()
         return self._note
+
+    @property
+    def grows_itself(self) -> bool:
+        return self.spec.grows_itself
 
     def shortage(self, shape: Shape) -> tuple[str, set[str]]:
         capacity, members = self.scale_set.capacity(), self._autoscaler.members()

@@ -47,6 +47,23 @@ def test_one_reconcile_moves_a_run_that_azure_has_since_refused_and_grows_its_ne
     assert (spot.capacities, dear.capacities) == ([1], [1])
 
 
+def test_with_no_client_a_chain_goes_on_in_an_empty_pool_that_grows_itself(cloud, project, gpuyard):
+    first, second, _ = cloud.declare_pools(gpu={}, large={"grows_itself": True}, other={})
+    cloud.with_agents = True
+    first.allocation.clear()
+    project.job('echo prepared >"$GPUYARD_OUTPUT/data"', pool="gpu")
+    gpuyard("train --detach")
+    project.job('cat "$GPUYARD_INPUT_DATA"', pool="large", inputs={"data": "run:last/data"})
+    run = gpuyard("train --detach --json").json["id"]
+    assert (
+        "new nodes of other later, only `gpuyard wait`"
+        in gpuyard("train --detach --set pool=other --set inputs= --set after=last").out
+    )
+    first.allocation.set()
+    project.until_logged(run, "prepared")
+    assert (second.capacities, second.growers) == ([1], [first.vms[0].node])
+
+
 def test_a_run_that_waits_for_another_buys_no_node_and_a_whole_chain_ends_with_its_first(cloud, gpuyard, connect):
     enqueue(cloud, "prepare")
     enqueue(cloud, "train", workers=3, after=["prepare"], queue_timeout_s=0.001)
