@@ -25,6 +25,7 @@ from tests.support.project import processes_under
 from tests.support.slurm import Cluster
 
 GB = 10**9
+MANY_FILES = "200,000 files of code"
 MINIMAL_TYPER = "import typer\ndef main(name: str) -> None: ...\ntyper.run(main)"
 
 
@@ -148,8 +149,11 @@ def footprint() -> None:
         jobs = {
             "a 1 GB log": f"yes {'x' * 99} | head -c {GB}",
             "a 5 GB output": f'head -c {5 * GB} /dev/zero > "$GPUYARD_OUTPUT/a"',
+            MANY_FILES: "true",
         }
         for what, command in jobs.items():
+            for number in range(199_990) if what == MANY_FILES else ():
+                one.project.write(f"package_{number // 10_000}/module_{number // 500}/file_{number}.py", f"{number}\n")
             client = one.project.start("train", f"--set=command={command}", "--out=../out", stdout=subprocess.DEVNULL)
             peaks = {"client": 0, "largest process on the node": 0}
             while client.poll() is None:

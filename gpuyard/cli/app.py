@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from gpuyard import __version__
+from gpuyard.cli.commands import App
 from gpuyard.cli.output import Output
 from gpuyard.errors import GpuyardError, HostError
 from gpuyard.wording import printable
@@ -43,7 +44,7 @@ def _top(
 
 
 def build_app(verbs: Sequence[str] = VERBS) -> typer.Typer:
-    app = typer.Typer(
+    app = App(
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},

@@ -3,12 +3,13 @@
 from typing import Any
 
 import typer
-from typer.core import TyperCommand
+
+from gpuyard.cli.commands import Verb
 
 _KEY = "gpuyard.words"
 
 
-class TakesWords(TyperCommand):
+class TakesWords(Verb):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
         ctx.meta[_KEY] = args[end + 1 :]

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Submit, and do not wait.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the plan, and start nothing.")]
+Files = Annotated[bool, typer.Option("--files", help="A dry run that lists the files that would be sent.")]
 Key = Annotated[str | None, typer.Option(metavar="K", help="If a run was submitted with this key, attach to that one.")]
 Resume = Annotated[
     str | None, typer.Option(metavar="RUN", help="Start from an ended run's checkpoints, with its --set values.")
@@ -27,13 +28,14 @@ def submit_and_follow(
     detach: bool,
     dry_run: bool,
     out: Path | None,
+    files: bool = False,
 ) -> None:
     from gpuyard.cli.attach import attached, exit_by, how_to_return, open_stack, submitting
 
     with open_stack(stack, output, with_progress=True) as client:
         if len(client.pools) == 1:  # then the rest of the client can load while the hosts answer
             next(iter(client.pools.values())).connect_ahead()
-        from gpuyard.cli.views.plan import show_plans, submitted
+        from gpuyard.cli.views.plan import show_files, show_plans, submitted
         from gpuyard.cli.views.runs import show_summary
         from gpuyard.client.handle import RunHandle
         from gpuyard.client.transfer.fetch import check_destination
@@ -42,6 +44,9 @@ def submit_and_follow(
         with submitting(client, output):
             prepared = prepare(client)
         plans = prepared.selection.plans
+        if files:
+            show_files(output, prepared.files())
+            return
         if dry_run:
             show_plans(output, plans)
             output.document(to_data(plans if plans[0].sweep else plans[0]))

@@ -10,6 +10,12 @@ def test_every_verb_is_registered_once():
     assert sorted(VERBS) == sorted(module.name for module in pkgutil.iter_modules(verbs.__path__))
 
 
+def test_help_shows_no_type_beside_a_flag(cli):
+    for verb in ([], ["train"], ["data"], ["data", "put"]):
+        text = cli(*verb, "--help").out
+        assert ("--help" in text, "bool" in text) == (True, False)
+
+
 def test_a_script_in_place_of_a_job_file_gets_the_line_to_write(project):
     said = project.run("train", project.write("my model.py", "print(1)"), status=2).stderr
     assert "`command: python3 'my model.py'`" in said

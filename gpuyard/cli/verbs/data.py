@@ -7,6 +7,7 @@ import typer
 
 from gpuyard import wording
 from gpuyard.cli import options
+from gpuyard.cli.commands import App
 from gpuyard.cli.output import Output
 
 Place = Annotated[str, typer.Argument(metavar="SHARE/PATH", help="A place on a share, like work/datasets/mnist.")]
@@ -87,7 +88,7 @@ def rm(place: Place, pool: Pool = None, stack: options.Stack = None, as_json: op
 
 
 def register(app: typer.Typer) -> None:
-    group = typer.Typer(no_args_is_help=True, help="Copy, list and remove your own files on the shares.")
+    group = App(no_args_is_help=True, help="Copy, list and remove your own files on the shares.")
     group.command(epilog=options.examples("data put ./mnist work/mnist -s dev"))(put)
     group.command(epilog=options.examples("data get work/mnist -s dev"))(get)
     group.command(epilog=options.examples("data ls work -s dev"))(ls)

@@ -29,6 +29,7 @@ def run(
     image: Annotated[str | None, typer.Option(metavar="I", help="A container image. Default: none.")] = None,
     detach: submission.Detach = False,
     dry_run: submission.DryRun = False,
+    files: submission.Files = False,
     out: options.Out = None,
     key: submission.Key = None,
     resume: submission.Resume = None,
@@ -49,7 +50,7 @@ def run(
 
         return prepare(client, None, overrides, key, resume, command=as_command(words))
 
-    submission.submit_and_follow(plan, stack, Output(as_json), detach, dry_run, out)
+    submission.submit_and_follow(plan, stack, Output(as_json), detach, dry_run, out, files)
 
 
 def register(app: typer.Typer) -> None:

@@ -23,6 +23,7 @@ def train(
     settings: options.Settings = None,
     detach: submission.Detach = False,
     dry_run: submission.DryRun = False,
+    files: submission.Files = False,
     out: options.Out = None,
     key: submission.Key = None,
     resume: submission.Resume = None,
@@ -39,7 +40,7 @@ def train(
 
         return prepare(client, job, settings or (), key, resume, words)
 
-    submission.submit_and_follow(plan, stack, Output(as_json), detach, dry_run, out)
+    submission.submit_and_follow(plan, stack, Output(as_json), detach, dry_run, out, files)
 
 
 def register(app: typer.Typer) -> None:

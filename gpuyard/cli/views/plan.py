@@ -1,7 +1,7 @@
 """A plan, as a dry run shows it."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpuyard import wording
 from gpuyard.cli.output import Output
@@ -55,6 +55,11 @@ def show_plans(output: Output, plans: Sequence[Plan]) -> None:
     for name, value in rows:
         if value:
             output.line(f"{name:<9}" + value.replace("\n", "\n" + " " * 9))
+
+
+def show_files(output: Output, sizes: Mapping[str, int]) -> None:
+    output.line("\n".join(f"{wording.size(size):>10}  {path}" for path, size in sizes.items()))
+    output.document([{"path": path, "size_bytes": size} for path, size in sizes.items()])
 
 
 def submitted(plans: Sequence[Plan]) -> str:

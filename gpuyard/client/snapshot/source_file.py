@@ -11,23 +11,37 @@ PART_BYTES = 256 * 1024 * 1024
 
 
 class SourceFile(NamedTuple):
-    """A file, link or folder, or one part of a large file."""
+    """A file, link or folder, or one part of a large file. A snapshot holds 200,000 of these, so each is small."""
 
-    name: str  # within the snapshot
-    path: str
-    status: os.stat_result
+    folder: str  # which ends in a slash
+    name: str  # within that folder, and so within the snapshot
+    mode: int
+    whole_size: int
+    stamp: str
     offset: int = 0
+
+    @classmethod
+    def found(cls, folder: str, name: str, status: os.stat_result) -> "SourceFile":
+        return cls(folder, name, status.st_mode, status.st_size, stamp(status))
+
+    @property
+    def path(self) -> str:
+        return self.folder + self.name
+
+    @property
+    def changed_ns(self) -> int:
+        return int(self.stamp.rpartition(" ")[2], 16)
 
     @property
     def size(self) -> int:
-        return min(PART_BYTES, self.status.st_size - self.offset)
+        return min(PART_BYTES, self.whole_size - self.offset)
 
     @property
     def is_last_part(self) -> bool:
-        return self.offset + PART_BYTES >= self.status.st_size
+        return self.offset + PART_BYTES >= self.whole_size
 
     def parts(self) -> list["SourceFile"]:
-        return [self._replace(offset=offset) for offset in range(0, self.status.st_size, PART_BYTES)]
+        return [self._replace(offset=offset) for offset in range(0, self.whole_size, PART_BYTES)]
 
     def chunks(self) -> Iterator[bytes]:
         """With no buffer, and knowing the size, a small file takes one read."""
@@ -37,12 +51,12 @@ class SourceFile(NamedTuple):
                 position += len(chunk)
                 yield chunk
             # Cheaper than a second sum. What slips past this is caught when a node unpacks it.
-            if stamp(os.fstat(descriptor)) != stamp(self.status):
+            if stamp(os.fstat(descriptor)) != self.stamp:
                 raise Refused(f"{self.path} changed while it was being read.", next_step="Submit the job again.")
         finally:
             os.close(descriptor)
 
 
-def stamp(status: os.stat_result) -> tuple[int, int, int, int]:
+def stamp(status: os.stat_result) -> str:
     """Changes whenever the file does."""
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return f"{status.st_ino:x} {status.st_size:x} {status.st_mtime_ns:x} {status.st_ctime_ns:x}"

@@ -2,46 +2,49 @@
 
 import contextlib
 import hashlib
-import json
 import os
+import struct
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from gpuyard.client.snapshot.source_file import SourceFile, stamp
+from gpuyard.client.snapshot.source_file import SourceFile
 from gpuyard.providers.data_folder import data_folder
 from gpuyard.share.protocol import CHUNK_BYTES
 
 _SETTLED_NS = 2 * 10**9  # a file this new could change again without its times showing it
+_ROW = struct.Struct("16s32s")  # what identifies a file as it was, and its sum
 
 
 class Sums:
     def __init__(self, purpose: str) -> None:
-        self._file = data_folder() / "sums" / f"{hashlib.sha256(os.fsencode(purpose)).hexdigest()[:32]}.json"
-        self._known: dict[str, list[str]] = {}
-        self._used: dict[str, list[str]] = {}
-        with contextlib.suppress(OSError, ValueError):
-            self._known = json.loads(self._file.read_bytes())
+        self._file = data_folder() / "sums" / hashlib.sha256(os.fsencode(purpose)).hexdigest()[:32]
+        self._known: dict[bytes, bytes] = {}
+        self._used: list[bytes] = []
+        self._has_news = False
+        with contextlib.suppress(OSError, struct.error):
+            self._known = dict(_ROW.iter_unpack(self._file.read_bytes()))
 
     def of(self, file: SourceFile) -> str:
-        key, present_stamp = f"{file.offset} {file.path}", str(stamp(file.status))
-        known_stamp, checksum = self._known.get(key, ("", ""))
-        is_settled = time.time_ns() - file.status.st_ctime_ns > _SETTLED_NS
-        if known_stamp != present_stamp:
+        key = hashlib.blake2b(os.fsencode(f"{file.offset} {file.stamp} {file.path}"), digest_size=16).digest()
+        is_settled = time.time_ns() - file.changed_ns > _SETTLED_NS
+        if (checksum := self._known.pop(key, None)) is None:
             summing = hashlib.sha256()
             for chunk in file.chunks():
                 summing.update(chunk)
-            checksum = summing.hexdigest()
+            checksum = summing.digest()
+            self._has_news |= is_settled
         if is_settled:
-            self._used[key] = [present_stamp, checksum]
-        return checksum
+            self._used.append(_ROW.pack(key, checksum))
+        return checksum.hex()
 
     def save(self) -> None:
-        if self._used != self._known:
+        if self._has_news or self._known:  # what is left of that has changed or gone
             with contextlib.suppress(OSError):  # it only saves time
                 self._file.parent.mkdir(parents=True, exist_ok=True)
                 staged = self._file.with_suffix(f".{os.getpid()}")
-                staged.write_text(json.dumps(self._used))
+                with staged.open("wb") as rows:
+                    rows.writelines(self._used)
                 staged.replace(self._file)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from gpuyard.providers.base import Delegating
 from gpuyard.providers.data_folder import data_folder
 from gpuyard.runs.sweeps import Sweep
 from gpuyard.share import layout
+from gpuyard.share.packs import listed_in
 from gpuyard.share.secrets import MIN_MASKED
 from gpuyard.spec.job import Job, JobFile, check_pool, job_here, load_job
 from gpuyard.spec.job_search import Range, SearchFields
@@ -36,6 +38,18 @@ class Prepared:
     selection: Selection
     packs: dict[str, Pack]
     sweep: Sweep | None = None
+
+    def files(self) -> dict[str, int]:
+        """The size of each file and link that it sends, by its path below `code/`, `inputs/NAME/` or `build/`."""
+        plan, sizes = self.selection.plans[0], Counter[str]()
+        snapshots = {"code": plan.code} | {f"inputs/{name}": item.snapshot for name, item in plan.inputs.items()}
+        if build := next(filter(None, (plan.on(pool).build for pool in plan.pools)), None):
+            snapshots["build"] = build.context
+        for top, snapshot in snapshots.items():
+            members = (member for digest in snapshot.packs for member in listed_in(self.packs[digest].header))
+            for member in sorted(member for member in members if member.kind != "folder"):
+                sizes[f"{top}/{member.path}"] += member.size
+        return sizes
 
 
 def prepare(

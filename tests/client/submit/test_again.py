@@ -69,6 +69,19 @@ def test_run_needs_no_job_file_and_neither_does_a_set_command(idle):
     assert "given twice" in idle.cli("run", "--set=command=ls", "--", "true", status=2).err
 
 
+def test_files_lists_what_would_be_sent_and_warns_of_an_environment_but_not_of_a_link_to_an_input(idle):
+    (rows := idle.project.scratch / "rows.csv").write_text("1,2\n")
+    (idle.project.root / "data.csv").symlink_to(rows)
+    (idle.project.root / "elsewhere").symlink_to(idle.project.home)
+    idle.project.write("env/pyvenv.cfg", "")
+    idle.project.write(".gitignore", "*.yaml\n")
+    result = idle.cli("train", "--files", "--json", "--set=inputs.rows=data.csv")
+    sent = {"code/.gitignore": 7, "code/data.csv": 0, "code/elsewhere": 0, "code/env/pyvenv.cfg": 0}
+    assert {one["path"]: one["size_bytes"] for one in json.loads(result.out)} == sent | {"inputs/rows/rows.csv": 4}
+    assert ("env/ is a Python environment of 1 file" in result.err, idle.queued()) == (True, [])
+    assert ("elsewhere is a link" in result.err, "data.csv is a link" in result.err) == (True, False)
+
+
 def test_a_job_file_after_the_dashes_is_still_the_job(idle):
     idle.project.job("other", file="other.yaml")
     assert json.loads(idle.cli("train", "--dry-run", "--json", "--", "other.yaml").out)["command"] == "other"
