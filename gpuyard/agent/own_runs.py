@@ -4,7 +4,9 @@ from collections.abc import Callable, Collection
 
 from gpuyard.pools.active import Survey
 from gpuyard.pools.inbox import Notice, notices_for
+from gpuyard.pools.markers import has_left
 from gpuyard.pools.run_watch import RunWatch, sweep_cancellers
+from gpuyard.runs.journal import StoredRun
 from gpuyard.runs.reader import RunReader
 from gpuyard.runs.transitions import Watched
 from gpuyard.share import layout
@@ -30,7 +32,8 @@ class OwnRuns:
         self._notices = notices_for(self._share, self._pool, self._node)
 
     def survey(self, workers: Collection[WorkerKey]) -> Survey:
-        known, now = {run: watch.last for run, watch in self._watches.items() if watch.last}, self._clock()
+        now = self._clock()
+        known = {run: one.last for run, one in self._watches.items() if one.last and self._is_here(one.last)}
         unfinished = [run for run, last in known.items() if self._node in last.unfinished.values()]
         wanted = dict.fromkeys([*(key.run for key in workers), *(notice.run for notice in self._notices), *unfinished])
         self._wanted_at |= dict.fromkeys(wanted, now)
@@ -48,7 +51,7 @@ class OwnRuns:
             except (OSError, NewerFormat) as error:
                 found.unreadable[run_id] = error
                 watched = Watched(watch.last) if watch.last else None
-            if watched:
+            if watched and self._is_here(watched.run):
                 found.runs.append(watched)
         return found
 
@@ -60,9 +63,15 @@ class OwnRuns:
             self._share.remove([notice.path(self._pool) for notice in served])
             self._notices = [notice for notice in self._notices if notice not in served]
 
+    def _is_here(self, run: StoredRun) -> bool:
+        """The pool that a run has moved to may have a node of this one's name."""
+        return not has_left(run, self._pool)
+
     def _is_served(self, notice: Notice, workers: Collection[WorkerKey]) -> bool:
         watch = self._watches[notice.run]
         if watch.last is None or watch.last.step.number < notice.placement:
             return self._clock() - watch.first_seen > _REMEMBERED_S  # the run has been removed
-        ranks = [rank for rank, node in watch.last.unfinished.items() if node == self._node]
+        ranks = [
+            rank for rank, node in watch.last.unfinished.items() if node == self._node and self._is_here(watch.last)
+        ]
         return all(WorkerKey(notice.run, watch.last.step.placement, rank) in workers for rank in ranks)

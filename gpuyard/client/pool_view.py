@@ -73,7 +73,7 @@ class PoolView:
 def _reason(run: StoredRun, place: PlaceInLine | None, answer: list[str] | Wait | None) -> str:
     """To follow "Waiting for". Empty if it is about to start."""
     if place is None:
-        limit = run.plan.search.parallel if run.plan.search else 0
+        limit = run.plan.parallel
         return f"a trial to end, since its search runs {wording.count(limit, 'trial')} at a time" if limit else ""
     if isinstance(answer, list):
         return ""

@@ -11,6 +11,17 @@ STORED_INPUT = "node:/(as-uploaded)"  # stands in the job for an input whose con
 
 def job_fields(plan: Plan) -> dict[str, Any]:
     """As text, like a file's. The code, the build and the packages are on the share, so they are not among them."""
+    plans = [plan.on(pool) for pool in plan.pools]
+    fields = _fields_on_one_pool(next((one for one in plans if one.image), plan)) | {"pool": plan.pools}
+    # What differs between its pools was a default, and so must be worked out for each again.
+    if len({one.shape.gpus for one in plans}) > 1:
+        del fields["gpus"]
+    if len({one.image for one in plans if one.image}) > 1:
+        del fields["image"]
+    return fields
+
+
+def _fields_on_one_pool(plan: Plan) -> dict[str, Any]:
     shape, login = plan.shape, plan.login
     inputs = {name: f"{item.kind}:{item.path}" for name, item in plan.inputs.items()}
     fields: dict[str, Any] = {
@@ -20,7 +31,6 @@ def job_fields(plan: Plan) -> dict[str, Any]:
         "strict": str(plan.strict),
         "root": str(plan.root),
         "engine": plan.engine,
-        "pool": plan.pools,
         "priority": plan.priority,
         "after": [run for run in plan.after if run not in plan.input_runs],
         "workers": str(shape.workers),

@@ -235,6 +235,16 @@ class Plan:
         return self
 
     @property
+    def any_build(self) -> Build | None:
+        """Also if only a later one of its pools runs containers."""
+        return next(filter(None, [self.build, *(fallback.build for fallback in self.fallbacks)]), None)
+
+    @property
+    def parallel(self) -> int:
+        """How many trials of its sweep may run at once. 0 is no limit."""
+        return self.search.parallel if self.search else 0
+
+    @property
     def input_runs(self) -> set[str]:
         """The runs whose output it reads."""
         return {item.path.partition("/")[0] for item in self.inputs.values() if item.kind == "run"}
@@ -261,7 +271,8 @@ class Plan:
     @property
     def packs(self) -> set[str]:
         snapshots = [self.code, *(item.snapshot for item in self.inputs.values())]
-        snapshots += [one.build.context for one in map(self.on, self.pools) if one.build]
+        if self.any_build:
+            snapshots.append(self.any_build.context)
         return {pack for snapshot in snapshots for pack in snapshot.packs}
 
     @property

@@ -19,7 +19,7 @@ from gpuyard.pools.served import Served
 from gpuyard.runs.dependencies import Dependencies
 from gpuyard.runs.journal import Cancel, StoredRun
 from gpuyard.runs.reader import RunReader
-from gpuyard.runs.transitions import Watched, ending_in_queue
+from gpuyard.runs.transitions import Watched, ending_in_queue, has_waited_too_long
 from gpuyard.share import layout
 from gpuyard.share.parallel import in_parallel
 from gpuyard.share.protocol import Share
@@ -40,7 +40,10 @@ class Survey:
 
 
 class ActiveRuns:
-    def __init__(self, share: Share, pool: str, clock: Callable[[], float], threads: int = 16) -> None:
+    def __init__(
+        self, share: Share, pool: str, clock: Callable[[], float], threads: int = 16, lag_s: float = 0
+    ) -> None:
+        """`lag_s` is for how long this view of the share may lack a file."""
         self._share = share
         self._threads = threads
         self._paths = layout.PoolPaths(pool)
@@ -51,7 +54,7 @@ class ActiveRuns:
         self._cancelled: dict[str, str] = {}
         self._gates = GateWatch(share, pool, clock)
         self.served = Served(share, pool)
-        self.dependencies = Dependencies(share, clock, threads)
+        self.dependencies = Dependencies(share, clock, threads, lag_s)
         self.abandoned_sweeps: list[str] = []
 
     def survey(self, also: Collection[str] = (), per_node: Sequence[Resources] | None = None) -> Survey:
@@ -101,21 +104,31 @@ class ActiveRuns:
         served = self.served.read() if len({order.account_of(run.plan) for run in runs}) > 1 else {}
         while True:  # a run that turns out to be placed changes the order
             runs = list(order.with_throttles([self.dependencies.informed(run) for run in self._as_known()]))
-            doomed = {run.id: run for run in runs if run.step.phase == "queued" and ending_in_queue(run)}
-            line = list(order.in_line([run for run in runs if run.id not in doomed], served, fits))
-            front = {*list(doomed)[:LOOK_AHEAD], *_heads(line, fits)}
+            leaving = {run.id: run for run in runs if run.step.phase == "queued" and self._must_leave(run)}
+            line = list(order.in_line([run for run in runs if run.id not in leaving], served, fits))
+            front = {*list(leaving)[:LOOK_AHEAD], *_heads(line, fits)}
             before = [self._watches[run].last for run in front]
             read(run for run in listed if run in front)
             if before == [self._watches[run].last for run in front]:
                 break
 
-        far_back = {*doomed, *(run.id for run in line)}.difference(front, also)
-        by_id = {run.id: run for run in runs if not run.needs_nodes or run.id in doomed} | {run.id: run for run in line}
+        for run in (run for run in runs if run.is_throttled):
+            self._watches[run.id].restart_wait()
+        far_back = {*leaving, *(run.id for run in line)}.difference(front, also)
+        by_id = {run.id: run for run in runs if not run.needs_nodes or run.id in leaving} | {
+            run.id: run for run in line
+        }
         for run in (run for run in by_id.values() if run.id not in far_back and self._watches[run.id].last):
             watched = looked.get(run.id) or Watched(run)
             found.runs.append(replace(self.dependencies.timed(watched), run=run))
         found.moved.extend(run_id for run_id in self.listed if self._has_moved(run_id))
         return replace(found, line=line)
+
+    def _must_leave(self, queued: StoredRun) -> bool:
+        waited_s = self._watches[queued.id].waited_s if queued.plan.queue_timeout_s else 0
+        return bool(ending_in_queue(queued)) or has_waited_too_long(
+            self.dependencies.timed(Watched(queued, 0, waited_s))
+        )
 
     def _has_left_the_line(self, run_id: str) -> bool:
         last = self._watches[run_id].last

@@ -8,13 +8,22 @@ import functools
 import hashlib
 import itertools
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from gpuyard.plan.value import Plan, Shape
 from gpuyard.runs.journal import StoredRun
 
 _RANKS = {"high": 0, "normal": 1, "low": 2}
+
+
+class _Lane(NamedTuple):
+    """Its runs keep their order."""
+
+    rank: int
+    lacks_turn: bool
+    account: str
 
 
 def account_of(plan: Plan) -> str:
@@ -31,8 +40,7 @@ def with_throttles(runs: Sequence[StoredRun]) -> Iterator[StoredRun]:
     """The same runs, with a mark on each trial that its sweep's `parallel` leaves no room for."""
     taken = Counter(run.plan.sweep for run in runs if run.is_placed)
     for run in runs:
-        limit = run.plan.search.parallel if run.plan.search else 0
-        if limit and run.needs_nodes and not run.cancel:
+        if (limit := run.plan.parallel) and run.needs_nodes and not run.cancel:
             taken[run.plan.sweep] += 1
             yield replace(run, is_throttled=taken[run.plan.sweep] > limit)
         else:
@@ -49,31 +57,27 @@ def in_line(
     that does not fit the pool as it is will be passed, so it counts against nobody.
     """
     held, last = Counter[str](), dict(served)
-    lanes: dict[tuple[int, str], deque[tuple[int, StoredRun]]] = {}
-    for number, run in enumerate(runs):
+    lanes: dict[_Lane, deque[tuple[int, StoredRun]]] = {}
+    for number, run in reversed(list(enumerate(runs))):
+        account = account_of(run.plan)
         if run.is_placed:
-            held[account_of(run.plan)] += len(run.unfinished) * (run.plan.shape.gpus or 1)
+            held[account] += len(run.unfinished) * (run.plan.shape.gpus or 1)
         elif run.needs_nodes:
-            lane = _RANKS.get(run.plan.priority, _RANKS["normal"]), account_of(run.plan)
-            lanes.setdefault(lane, deque()).append((number, run))
-    # A person's runs keep their order, so those before a run that has its turn share it.
-    turns = {lane: _last_with_turn(waiting) for lane, waiting in lanes.items()}
+            rank = _RANKS.get(run.plan.priority, _RANKS["normal"])
+            # A run that is tried again stays ahead of its owner's later ones, also of one that has its turn.
+            has_turn = run.step.has_turn or (run.step.placement > 0 and _Lane(rank, False, account) in lanes)
+            lanes.setdefault(_Lane(rank, not has_turn, account), deque()).appendleft((number, run))
 
-    def standing(lane: tuple[int, str]) -> tuple[int, bool, int, int, int]:
-        (rank, account), number = lane, lanes[lane][0][0]
-        return rank, number > turns[lane], held[account], last.get(account, 0), number
+    def standing(lane: _Lane) -> tuple[int, bool, int, int, int]:
+        return lane.rank, lane.lacks_turn, held[lane.account], last.get(lane.account, 0), lanes[lane][0][0]
 
     serials = itertools.count(max(last.values(), default=0) + 1)
     while lanes:
-        _, account = lane = min(lanes, key=standing)
+        lane = min(lanes, key=standing)
         _, run = lanes[lane].popleft()
         if not lanes[lane]:
             del lanes[lane]
         if fits(shape := run.plan.shape):
-            held[account] += shape.workers * (shape.gpus or 1)
-            last[account] = next(serials)
+            held[lane.account] += shape.workers * (shape.gpus or 1)
+            last[lane.account] = next(serials)
         yield run
-
-
-def _last_with_turn(waiting: Iterable[tuple[int, StoredRun]]) -> int:
-    return max((number for number, run in waiting if run.step.has_turn), default=-1)

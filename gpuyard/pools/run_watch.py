@@ -51,6 +51,14 @@ class RunWatch:
         self.last, self.read_at = run, now
         return self.as_last_read()
 
+    @property
+    def waited_s(self) -> float:
+        """Until now, if it still stands as it was last read."""
+        return self._clock() - self._waiting_since
+
+    def restart_wait(self) -> None:
+        self._waiting_since = self._clock()
+
     def as_last_read(self) -> Watched | None:
         if self.last is None:
             return None

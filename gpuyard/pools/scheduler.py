@@ -18,11 +18,11 @@ def placements(
     ages_s = {watched.run.id: watched.step_age_s for watched in queue}
     runs = [watched.run for watched in queue]
     candidates = [_keeping_its_place(run) for run in runs if run.is_placed or run.id not in moving]
-    is_shared = len({account_of(run.plan) for run in runs}) > 1
+    has_rivals = len({account_of(run.plan) for run in runs}) > 1 or any(run.plan.parallel for run in runs)
     for run, chosen in admit(candidates, nodes):
         if isinstance(chosen, Wait):
-            # Else whoever holds fewer GPUs would take each one that comes free, for as long as they submit runs.
-            is_at_risk = is_shared and chosen.is_gathering and not run.step.has_turn
+            # Else each GPU that comes free would go to whoever holds fewer, or to an earlier sweep's next trial.
+            is_at_risk = has_rivals and chosen.is_gathering and not run.step.has_turn
             if is_at_risk and run.claimed == run.step.number and run.plan.is_understood:
                 yield run, given_turn(run)
             continue

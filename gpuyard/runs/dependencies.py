@@ -4,15 +4,18 @@ import contextlib
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
+from gpuyard.errors import HostError
 from gpuyard.runs.journal import StoredRun
 from gpuyard.runs.reader import RunReader
 from gpuyard.runs.sweeps import trials_of
 from gpuyard.runs.transitions import Watched
 from gpuyard.share import layout
 from gpuyard.share.parallel import in_parallel
-from gpuyard.share.protocol import CACHED_S, Share
+from gpuyard.share.protocol import Share
 from gpuyard.share.records import NewerFormat
 
+_FEW = 2
+_LISTED_S = 60.0  # a run that is still in a queue is read this often, since nobody may be there to take it off
 _TRIALS_A_LOOK = 16
 _SWEEP_S = 5.0  # between two looks at a sweep that goes on
 
@@ -20,7 +23,9 @@ _SWEEP_S = 5.0  # between two looks at a sweep that goes on
 class Dependencies:
     """A sweep has ended when all its trials have. It has succeeded if each of them has, or was pruned."""
 
-    def __init__(self, share: Share, clock: Callable[[], float], threads: int = 16) -> None:
+    def __init__(self, share: Share, clock: Callable[[], float], threads: int = 16, lag_s: float = 0) -> None:
+        """`lag_s` is for how long this view of the share may lack a file."""
+        self._lag_s = lag_s
         self._share = share
         self._clock = clock
         self._threads = threads
@@ -31,8 +36,13 @@ class Dependencies:
         names = dict.fromkeys(
             name for run in runs if not (run.step.placement or run.has_ended) for name in run.plan.after
         )
-        self._awaited = {name: self._awaited.get(name) or _Awaited(self._share, name) for name in names}
+        self._awaited = {name: self._awaited.get(name) or _Awaited(self._share, name, self._lag_s) for name in names}
         unknown = [one for name, one in self._awaited.items() if not one.ending and name not in going_on]
+        if len(unknown) > _FEW:  # then it is cheaper to list their queues
+            queues = map(layout.PoolPaths, {pool for one in unknown for pool in one.pools})
+            listed = {ticket.run for queue in queues for ticket in layout.tickets(self._share.names(queue.active))}
+            listed |= {layout.submission_of(run) for run in listed}
+            unknown = [one for one in unknown if one.name not in listed or self._clock() - one.read_at > _LISTED_S]
         in_parallel(self._look_at, unknown, self._threads)
 
     def informed(self, run: StoredRun) -> StoredRun:
@@ -63,40 +73,55 @@ class Dependencies:
 
 
 class _Awaited:
-    def __init__(self, share: Share, name: str) -> None:
+    def __init__(self, share: Share, name: str, lag_s: float) -> None:
         self.name = name
         self.ending = ""  # succeeded, failed, cancelled or removed
         self.seen_at = 0.0
         self.last_record = ""
+        self.pools: list[str] = []
+        self.read_at = float("-inf")
         self._share = share
+        self._lag_s = lag_s
+        self._sweep = layout.SweepPaths(name)
         self._open: list[RunReader] | None = None  # of the runs that have not ended
         self._reasons: set[str] = set()
         self._last_at = float("-inf")  # by the clocks of those who ended them, which is near enough to choose a file
         self._due_at = float("-inf")
-        self._absent_since: float | None = None
+        self._absent_since = float("inf")
+        self._is_sweep = False
 
     def look(self, now: float, threads: int) -> None:
         if now < self._due_at:
             return
+        self.read_at = now
         if self._open is None:
-            self._open = self._readers()
-        if self._open is None:  # a listing may lag behind
-            self._absent_since = now if self._absent_since is None else self._absent_since
-            self.ending = "removed" if now - self._absent_since > CACHED_S else ""
+            self._find(now)
+        if self._open is None:
             return
         while batch := self._open[-_TRIALS_A_LOOK:]:  # from the back, since those end last
             runs = in_parallel(RunReader.read, batch, threads)
             going_on = [reader for reader, run in zip(batch, runs, strict=True) if not self._has_ended(reader, run)]
             self._open[-len(batch) :] = going_on
             if going_on:
+                self.pools = going_on[0].plan.pools if going_on[0].plan else []
                 self._due_at = now + (_SWEEP_S if len(going_on) > 1 else 0)
                 return
         self.ending, self.seen_at = self._verdict(), now
+        if self._is_sweep and self.ending != "removed":  # which spares the next reader all its trials
+            with contextlib.suppress(HostError):
+                self._share.write({f"{self._sweep.endings}/{self.ending}": b""})
 
-    def _readers(self) -> list[RunReader] | None:
+    def _find(self, now: float) -> None:
+        """The runs that the name stands for, unless its ending shows without them."""
         if (reader := RunReader(self._share, self.name)).read():
-            return [reader]
-        return [RunReader(self._share, trial) for trial in trials_of(self._share, self.name)] or None
+            self._open = [reader]
+        elif endings := self._share.names(self._sweep.endings):
+            self.ending, self.seen_at, self.last_record = endings[0], now, f"{self._sweep.endings}/{endings[0]}"
+        elif trials := trials_of(self._share, self.name):
+            self._open, self._is_sweep = [RunReader(self._share, trial) for trial in trials], True
+        else:
+            self._absent_since = min(self._absent_since, now)
+            self.ending = "removed" if now - self._absent_since >= self._lag_s else ""
 
     def _has_ended(self, reader: RunReader, run: StoredRun | None) -> bool:
         if run is None or (reader.lacks_records and reader.is_removed()):

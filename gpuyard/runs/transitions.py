@@ -39,8 +39,7 @@ def next_step(watched: Watched, nodes: Mapping[str, NodeNews]) -> Step | None:
     if run.step.phase == "queued":
         if outcome := ending_in_queue(run):
             return replace(run.step, phase="ended", outcome=outcome)
-        outcome = _waited_too_long(watched)
-        return _for_want_of_nodes(run, outcome) if outcome else None
+        return _for_want_of_nodes(run, _timed_out(run)) if has_waited_too_long(watched) else None
     lost = {rank for rank, name in run.unfinished.items() if name in nodes and nodes[name].silent_s >= LOST_S}
     if lost == set(run.unfinished):
         return close_attempt(run, worker_progress(run, nodes))
@@ -202,13 +201,14 @@ def ending_in_queue(run: StoredRun) -> Outcome | None:
     return None
 
 
-def _waited_too_long(watched: Watched) -> Outcome | None:
-    limit_s = watched.run.plan.queue_timeout_s
-    if not limit_s or watched.waited_s < limit_s or watched.run.awaited:
-        return None
+def has_waited_too_long(watched: Watched) -> bool:
+    return watched.run.needs_nodes and 0 < watched.run.plan.queue_timeout_s <= watched.waited_s
+
+
+def _timed_out(run: StoredRun) -> Outcome:
     return Outcome(
         "capacity",
-        f"It did not start within its queue_timeout of {wording.duration(limit_s)}.",
+        f"It did not start within its queue_timeout of {wording.duration(run.plan.queue_timeout_s)}.",
         hint="See `gpuyard nodes` for what the pool has free.",
     )
 

@@ -248,6 +248,11 @@ class SweepPaths:
         return f"{self.folder}/sweep.json"
 
     @property
+    def endings(self) -> str:
+        """Its one name says how the sweep has ended, once somebody has read all its trials to find that out."""
+        return f"{self.folder}/ending"
+
+    @property
     def scores(self) -> str:
         """What its trials have reached, for `stop_early`."""
         return f"{self.folder}/scores"

@@ -204,6 +204,7 @@ class World:
             waits = earlier.step.phase == "queued" and earlier.claimed == earlier.step.number
             is_known = earlier.changed_at < host.looked_at - STALE_S and not host.has_failed_to_read
             may_be_held_back = earlier.plan.after or (earlier.plan.search and earlier.plan.sweep != placed.plan.sweep)
+            may_be_held_back = may_be_held_back or (placed.step.has_turn and not earlier.step.placement)
             if (
                 waits
                 and is_known

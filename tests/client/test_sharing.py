@@ -85,6 +85,30 @@ def test_rm_keeps_a_run_for_as_long_as_an_active_one_needs_it(idle):
     idle.cli("rm", source)
 
 
+def test_a_resumed_run_reads_what_the_earlier_one_read_and_does_not_wait_again(idle):
+    awaited, source = idle.finished("--set=name=awaited"), idle.finished()
+    idle.project.job("true", after="awaited", inputs={"data": "run:last/tokens"})
+    idle.start(run := idle.submit())
+    idle.share.write({f"{layout.RunPaths(run).checkpoints}/last": b"1"})
+    idle.end(run)
+    idle.cli("rm", awaited)
+    plan = idle.json("train", "--dry-run", "--resume", run)
+    assert (plan["after"], plan["inputs"]["data"]["path"]) == ([source], f"{source}/tokens")
+
+
+def test_a_run_fails_if_the_one_that_it_follows_has_been_removed(idle):
+    first, second = idle.submit(), idle.submit("--set=after=last")
+    idle.share.remove([layout.RunPaths(first).folder])
+    assert idle.json("status", second)["message"] == f"It was to follow {first}, which has been removed."
+
+
+def test_a_rerun_works_out_each_pool_s_defaults_again(idle):
+    pools = {"gpu": {"runtime": "host", "gpus": 1}, "cpu": {"runtime": "host", "gpus": 0}}
+    idle.project.stack("local", provider="local", pools=pools)
+    plan = idle.json("rerun", idle.submit("--set=pool=[gpu, cpu]"), "--dry-run")
+    assert [one["shape"]["gpus"] for one in (plan, *plan["fallbacks"])] == [1, 0]
+
+
 def test_a_sweep_s_record_lets_a_rerun_draw_anew_and_goes_with_its_last_trial(idle):
     sweep = idle.submit("--set=sweep.LR={log_uniform: [1e-5, 1e-2]}", "--set=search.trials=2")
     record = json.loads((idle.project.share / layout.SweepPaths(sweep).record).read_text())["body"]

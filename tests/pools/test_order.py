@@ -52,10 +52,11 @@ def test_a_run_that_the_pool_cannot_hold_counts_against_nobody():
     assert (line(runs), line(runs, fits=lambda shape: shape.workers < 9)) == ("huge b a", "huge a b")
 
 
-def test_a_run_with_its_turn_is_passed_only_by_higher_priority_and_by_its_owner_s_earlier_runs():
+def test_a_run_with_its_turn_is_passed_only_by_higher_priority_and_by_its_owner_s_earlier_retries():
     large = replace(queued("large", **by("ada")), step=Step(has_turn=True))
-    runs = [placed(**by("ada")), *of("bob", "b"), *of("ada", "retried"), large, *of("bob", "high", priority="high")]
-    assert line(runs) == "high retried large b"
+    retried = replace(queued("retried", **by("ada")), step=Step(placement=1))
+    runs = [placed(**by("ada")), *of("bob", "b"), retried, *of("ada", "released"), large]
+    assert line([*runs, *of("bob", "high", priority="high")]) == "high retried large b released"
 
 
 def test_a_run_that_waits_for_another_is_not_in_line_and_holds_up_nobody():

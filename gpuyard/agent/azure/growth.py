@@ -2,10 +2,12 @@
 
 Only the scheduler knows the queue, so it asks for all: a node with an eviction notice just says so in its heartbeat.
 It works out what is lacking as a client does, and an update holds only if the set is still as it was seen. So clients,
-or a second scheduler, may do this at the same time. Only a client ends the runs for which no nodes can be had.
+or a second scheduler, may do this at the same time. If Azure refuses, a run with another pool moves there. Only a
+client ends the others.
 """
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -19,11 +21,13 @@ from gpuyard.agent.platform import AgentView
 from gpuyard.node.home import Home, NodeConfig
 from gpuyard.node.local_files import load
 from gpuyard.plan.placement import Resources
-from gpuyard.pools.demand import failures_allowed, free_and_waiting, nodes_to_add
+from gpuyard.pools.demand import failures_allowed, free_and_waiting, nodes_to_add, unserved
 from gpuyard.pools.heartbeats import Beat, Hardware
 from gpuyard.pools.node_records import Boot, Departure, NodeFailure, read_all
 from gpuyard.pools.settings import Settings
 from gpuyard.runs.journal import StoredRun
+from gpuyard.runs.reader import RunReader
+from gpuyard.runs.transitions import without_nodes
 from gpuyard.share.layout import PoolPaths
 from gpuyard.share.protocol import Share
 
@@ -34,6 +38,7 @@ LOOK_S = 60.0  # between looks at the set. It doubles with each request for the 
 NOTICE_LOOK_S = 5.0  # the same, while nodes have a notice. That lasts about 30 s, and Azure allows 12 updates at once
 _MOST_DOUBLINGS = 5
 _RACES = 4
+_REFUSAL = re.compile(r"quota|AllocationFailed|SkuNotAvailable|Overconstrained", re.IGNORECASE)
 
 
 class Growth:
@@ -125,6 +130,8 @@ class Growth:
         unlisted = unfilled if is_changing(seen) else 0
         try:
             going = leaving()
+            if any(map(got_no_host, instances)):
+                self._move_on(instances, unlisted, going, "Azure had no capacity for another node.")
             if count := self._wanted(self._runs, instances, unlisted, going):
                 # An eviction can leave a capacity unfilled. Asking for the same again has Azure fill it, so what lies
                 # beyond `max` is given up. That leaves room for every instance, and Azure deletes none.
@@ -132,20 +139,40 @@ class Growth:
                 self._azure.set_capacity(min(most, capacity + max(0, count - (unfilled - unlisted))), seen.get("etag"))
                 self._requests += 1
                 log.info("asked Azure for more nodes: %d", count)
+        except AzureError as error:
+            if not is_eviction and _REFUSAL.search(str(error)):
+                self._move_on(instances, unlisted, going, "Azure had no quota or capacity for another node.")
+            raise
         finally:
             for vm in filter(got_no_host, instances):
                 self._azure.delete_instance(vm["instanceId"])
 
-    def _wanted(
-        self, runs: Sequence[StoredRun], instances: Sequence[Any], unlisted: int, leaving: Collection[str]
-    ) -> int:
+    def _move_on(self, instances: Sequence[Any], unlisted: int, leaving: Collection[str], why: str) -> None:
+        """Send the runs that have another pool to that one."""
+        runs, (new, serving, closed) = self._runs, self._nodes(instances, unlisted, leaving)
+        moved = set()
+        for run in unserved(runs, free_and_waiting(runs, serving, closed)[0], new):
+            if run.plan.fallbacks and (step := without_nodes(run, why, [], "", may_pass=True)):
+                RunReader(self._share, run.id).append(run, step)
+                moved.add(run.id)
+        self._runs = [run for run in runs if run.id not in moved]
+
+    def _nodes(
+        self, instances: Sequence[Any], unlisted: int, leaving: Collection[str]
+    ) -> tuple[Resources, list[Resources], list[str]]:
+        """What a new node has, each one that serves or is on its way, and those that take no new work."""
         hardware = load(Hardware, Home(Path(self._config.home)).hardware) or Hardware()
         new = Resources.of("new", self._config.azure["gpus"], hardware.cpus, hardware.memory_bytes)
         staying = {name_of(vm): vm for vm in instances if is_staying(vm) and name_of(vm) not in leaving}
-        # These count toward `max`, and take no new work.
         closed = [name for name, vm in staying.items() if name in self._settings.dismissed or is_stopped(vm)]
         names = [name for name in staying if name not in closed] + [f"?{number}" for number in range(unlisted)]
-        free, queue = free_and_waiting(runs, [replace(new, node=name) for name in names], closed)
+        return new, [replace(new, node=name) for name in names], closed
+
+    def _wanted(
+        self, runs: Sequence[StoredRun], instances: Sequence[Any], unlisted: int, leaving: Collection[str]
+    ) -> int:
+        new, serving, closed = self._nodes(instances, unlisted, leaving)
+        free, queue = free_and_waiting(runs, serving, closed)
         headroom = max(0, self._settings.grows_to - len(free) - len(closed))
         count = max(nodes_to_add(free, queue, new, headroom), min(self._settings.min_nodes - len(free), headroom))
         if count and (wasted := self._wasted_nodes(runs)) >= failures_allowed(queue, new):

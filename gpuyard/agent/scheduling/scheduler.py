@@ -14,7 +14,7 @@ from gpuyard.pools.inbox import Notice
 from gpuyard.pools.order import account_of
 from gpuyard.runs.journal import Step, StoredRun
 from gpuyard.share.parallel import in_parallel
-from gpuyard.share.protocol import Share
+from gpuyard.share.protocol import CACHED_S, Share
 from gpuyard.share.secrets import SecretStore
 
 T = TypeVar("T")
@@ -62,7 +62,7 @@ class Scheduler:
         self._complain = complain
         self._clock = clock
         self._threads = threads
-        self._active = ActiveRuns(share, pool, clock, threads)
+        self._active = ActiveRuns(share, pool, clock, threads, CACHED_S)
         self._duty = Duty(node)
         self._listed: list[str] = []
         self._sent: dict[Notice, float] = {}

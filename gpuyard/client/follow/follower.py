@@ -144,4 +144,6 @@ class Follower:
 
     def _next_step(self, watched: Watched) -> Step | None:
         view = self._view_of(watched.run)
+        if watched.run.plan.parallel:  # only the scheduler knows since when there has been room for it
+            watched = replace(watched, waited_s=0)
         return next_step(view.dependencies.timed(watched), view.nodes_of(watched.run))

@@ -13,7 +13,13 @@ from gpuyard.client.snapshot.dockerfile import files_read_by
 from gpuyard.client.snapshot.packer import Pack, Packer
 from gpuyard.client.stack import Selection, StackClient, read_plans
 from gpuyard.client.submit.chain import pools_that_see, with_ids_in_settings, with_whole_ids
-from gpuyard.client.submit.resume import carry_over, check_checkpoint_folders, resumable, resume_notes
+from gpuyard.client.submit.resume import (
+    carry_over,
+    check_checkpoint_folders,
+    resumable,
+    resume_notes,
+    with_earlier_chain,
+)
 from gpuyard.engines.registry import BLANK_FIELDS, ENGINES
 from gpuyard.errors import Refused
 from gpuyard.plan.arguments import with_arguments
@@ -43,8 +49,8 @@ class Prepared:
         """The size of each file and link that it sends, by its path below `code/`, `inputs/NAME/` or `build/`."""
         plan, sizes = self.selection.plans[0], Counter[str]()
         snapshots = {"code": plan.code} | {f"inputs/{name}": item.snapshot for name, item in plan.inputs.items()}
-        if build := next(filter(None, (plan.on(pool).build for pool in plan.pools)), None):
-            snapshots["build"] = build.context
+        if plan.any_build:
+            snapshots["build"] = plan.any_build.context
         for top, snapshot in snapshots.items():
             members = (member for digest in snapshot.packs for member in listed_in(self.packs[digest].header))
             for member in sorted(member for member in members if member.kind != "folder"):
@@ -80,6 +86,8 @@ def prepare(
         client.listener.warn("There is no job.yaml here, so this is the bundled MNIST sample.")
         file = load_job(SAMPLE_JOB, invocation.settings)
     job = file.job.model_copy(update={"command": with_arguments(file.job.command, invocation.arguments)})
+    if resumed:
+        job = with_earlier_chain(job, resumed.plans[0], settings)
     prepared = prepare_job(client, replace(file, job=job), key, resumed, invocation)
     if not resumed:
         return prepared

@@ -50,7 +50,7 @@ def prepare_rerun(
         for offer in choose_pools(job, engine, (pool.offer() for pool in pools), client.listener.warn)
     ]
 
-    build = None if job.image else first.build
+    build = None if job.image else first.any_build
     uploads = {name: first.inputs[name] for name, place in job.inputs.items() if place == STORED_INPUT}
     uploads |= {name: packer.input(name, Path(place)) for name, place in job.inputs.items() if os.path.isabs(place)}
     caller = Origin(time.time(), caller_name(), first.origin.commit, first.origin.dirty, project_name(client.target))

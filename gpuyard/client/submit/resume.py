@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Sequence
 
 from gpuyard.client.stack import Selection, StackClient
 from gpuyard.client.states import read_run
@@ -9,6 +10,8 @@ from gpuyard.errors import Refused
 from gpuyard.plan.settings import differences
 from gpuyard.plan.value import Invocation, Plan
 from gpuyard.share import layout
+from gpuyard.spec.job import Job
+from gpuyard.spec.overrides import field_of
 
 _CLEARING = ("sweep=", "search=")
 
@@ -45,6 +48,16 @@ def carry_over(earlier: Plan, now: Invocation) -> Invocation:
         return Invocation(settings, arguments, job_file=now.job_file)
     is_here = before.job_file is not None and os.path.exists(before.job_file)
     return Invocation(settings, arguments, before.command, before.job_file if is_here else None)
+
+
+def with_earlier_chain(job: Job, earlier: Plan, settings: Sequence[str]) -> Job:
+    """Its `after` has been met, and `last` has become another run. `settings` are the ones typed just now."""
+    typed, inputs = {field_of(setting) for setting in settings}, dict(job.inputs)
+    for name, item in earlier.inputs.items():
+        run, slash, path = inputs.get(name, "").partition("/")
+        if item.kind == "run" and run.lower() == "run:last" and typed.isdisjoint([("inputs",), ("inputs", name)]):
+            inputs[name] = f"run:{item.path.partition('/')[0]}{slash}{path}"
+    return job.model_copy(update={"inputs": inputs, "after": job.after if ("after",) in typed else []})
 
 
 def trial_settings(plan: Plan) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpuyard.plan.value import Origin, Plan, Shape
+from gpuyard.plan.value import Origin, Plan, Search, Shape
 from gpuyard.runs.journal import Exit
 from tests.agent.simulation import Host, World
 
@@ -63,6 +63,28 @@ def test_a_run_uses_none_of_its_queue_timeout_while_it_waits_for_another(world):
     assert (settle(world), world.runs["second"].step.phase) == ({"other"}, "queued")
     settle(world)
     assert world.runs["second"].step.outcome.reason == "capacity"
+
+
+def test_a_trial_uses_none_of_its_queue_timeout_while_parallel_holds_it_back(world):
+    world.submit_sweep(plan("sweep-abcdef", "ada", search=Search(parallel=1), queue_timeout_s=8), 2, mean_s=0)
+    assert settle(world) == settle(world) == {"sweep-abcdef-0000"}
+    finish(world, "sweep-abcdef-0000")
+    assert settle(world) == {"sweep-abcdef-0001"}
+
+
+def test_a_large_run_does_not_keep_gpus_idle_for_as_long_as_an_earlier_search_lasts(world):
+    world.submit_sweep(plan("sweep-abcdef", "ada", search=Search(parallel=1)), 5, mean_s=0)
+    world.submit(plan("large", "ada", shape=Shape(1, 2)), mean_s=0)
+    assert settle(world) == {"sweep-abcdef-0000"}
+    finish(world, "sweep-abcdef-0000")
+    assert settle(world) == {"large"}
+
+
+def test_a_run_far_back_in_line_still_meets_its_queue_timeout(world):
+    world.submit_sweep(plan("sweep-abcdef", "ada"), 40, mean_s=0)
+    world.submit(plan("last", "ada", queue_timeout_s=5), mean_s=0)
+    settle(world)
+    assert world.runs["last"].step.outcome.reason == "capacity"
 
 
 def test_a_look_reads_no_more_for_many_people_sweeps_and_chains_than_for_one_sweep(world):

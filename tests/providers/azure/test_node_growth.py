@@ -10,11 +10,13 @@ from gpuyard.agent.platform import AgentView
 from gpuyard.agent.wake import WAKE
 from gpuyard.node.home import Home, NodeConfig
 from gpuyard.node.local_files import ring, save
+from gpuyard.plan.value import Fallback
 from gpuyard.pools.active import ActiveRuns
 from gpuyard.pools.heartbeats import Beat, Gpu, Hardware, Node
 from gpuyard.pools.node_records import Boot, Departure, read_all
 from gpuyard.pools.settings import read_settings
 from gpuyard.runs.journal import Step
+from gpuyard.runs.reader import RunReader
 from gpuyard.share.disk import DiskShare
 from gpuyard.share.records import seal
 from tests.providers.azure.test_growth import PATHS, beat, enqueue
@@ -78,6 +80,21 @@ def pool(cloud, connect):
         return OnNode(cloud, cloud.vms[0])
 
     return pool
+
+
+@pytest.mark.parametrize("lack", ["capacity", "quota"])
+def test_a_node_moves_a_run_to_its_next_pool_when_azure_refuses(cloud, pool, lack):
+    node = pool()
+    enqueue(cloud, "stays")
+    enqueue(cloud, "moves", fallbacks=[Fallback("regular")])
+    if lack == "quota":
+        cloud.arm.quota["lowPriorityCores"] = 4
+    else:
+        cloud.arm.stock = 1
+        cloud.add(1)
+    assert node.tend()
+    pools = [RunReader(node.share, run).read().plan.pool for run in ("stays", "moves")]
+    assert pools == ["gpu", "regular"]
 
 
 def test_a_detached_run_outlives_the_eviction_of_its_only_node_with_no_client(cloud, project, gpuyard):

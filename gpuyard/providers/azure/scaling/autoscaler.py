@@ -5,12 +5,12 @@ It keeps no state that matters between processes, so any number of clients may d
 
 import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 from gpuyard.plan.placement import Resources
 from gpuyard.plan.value import Shape
-from gpuyard.pools.active import ActiveRuns, Survey
+from gpuyard.pools.active import LOOK_AHEAD, ActiveRuns, Survey
 from gpuyard.pools.demand import failures_allowed, free_and_waiting, nodes_to_add, unserved
 from gpuyard.pools.settings import Settings, read_settings
 from gpuyard.providers.azure.config import PoolConfig
@@ -117,15 +117,19 @@ class Autoscaler:
     def _dismissed(self) -> list[str]:
         return (read_settings(self._share, self._pool.name) or Settings()).dismissed
 
-    def _runs(self) -> list[StoredRun]:
-        self._survey = self._active.survey()
+    def _runs(self, also: Collection[str] = ()) -> list[StoredRun]:
+        self._survey = self._active.survey(also)
         return [watched.run for watched in self._survey.runs if not watched.run.has_ended]
+
+    def _whole_queue(self, runs: Sequence[StoredRun]) -> list[StoredRun]:
+        """With the runs that were too far back for the last look to read."""
+        return [*(run for run in runs if run.is_placed), *self._survey.line]
 
     def _look(self, runs: list[StoredRun], members: list[PoolNode], unlisted: int = 0) -> _Look:
         names = [member.name for member in members if member.serves] + [f"?{number}" for number in range(unlisted)]
         draining = {member.name for member in members if member.is_draining}
         serving = [replace(self._pool.resources, node=name) for name in names]
-        free, queue = free_and_waiting([*(run for run in runs if run.is_placed), *self._survey.line], serving, draining)
+        free, queue = free_and_waiting(self._whole_queue(runs), serving, draining)
         headroom = max(0, self._pool.spec.max - len(free) - len(draining))
         return _Look(runs, members, queue, free, unlisted, headroom)
 
@@ -222,9 +226,14 @@ class Autoscaler:
         why = obstacle.message, obstacle.evidence, obstacle.next_step, obstacle.may_pass
         ended, runs = list[str](), look.runs
         while True:
-            refused = unserved(runs, look.free, self._pool.resources)
-            refused = [run for run in refused if run.plan.fallbacks or not only_with_fallback]
-            if not (steps := [(run, step) for run in refused if (step := without_nodes(run, *why))]):
+            refused = unserved(self._whole_queue(runs), look.free, self._pool.resources)
+            ids = [
+                run.id for run in refused if (run.plan.fallbacks or not only_with_fallback) and without_nodes(run, *why)
+            ]
+            if not (batch := ids[:LOOK_AHEAD]):
+                return ended, runs
+            steps = [(run, step) for run in self._runs(batch) if run.id in batch and (step := without_nodes(run, *why))]
+            if not steps:
                 return ended, runs
             ended += [run.id for run, step in steps if self._take(run, step) and step.phase == "ended"]
             runs = self._runs()

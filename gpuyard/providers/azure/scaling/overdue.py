@@ -30,7 +30,8 @@ def clear_overdue(share: FilesShare, pool: str, secrets: SecretStore) -> list[st
         if watched is None:
             has_left = ticket.run in survey.moved or share.age_s(paths.marker(ticket)) > ABANDONED_S
         elif (run := watched.run).step.phase == "queued":
-            waited_s = min(map(share.age_s, active.dependencies.marks_of_waiting(run)))
+            # No record says since when `parallel` has left room for a trial.
+            waited_s = 0 if run.plan.parallel else min(map(share.age_s, active.dependencies.marks_of_waiting(run)))
             step = next_step(replace(watched, waited_s=waited_s), {})
             has_left = bool(step and active.reader(run.id).append(run, step))
             ended += [run.id] if step and has_left and step.phase == "ended" else []
