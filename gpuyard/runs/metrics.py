@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from gpuyard.plan import goals
 from gpuyard.plan.value import Plan
@@ -15,10 +15,15 @@ MAX_LINE_BYTES = 1024 * 1024
 class MetricsParser:
     """Takes the file in pieces. Numbers count; other values, and lines that are no JSON object, are passed over."""
 
-    def __init__(self, always: Collection[str] = ()) -> None:
+    def __init__(
+        self, always: Collection[str] = (), is_lowest_best: Callable[[str], bool | None] | None = None
+    ) -> None:
         """`last` goes into every heartbeat, so beyond MAX_NAMES it takes only the names in `always`."""
         self._always = always
+        self._is_lowest_best = is_lowest_best
+        self._lowest: dict[str, bool] = {}  # of the names in `last` whose goal is known
         self.last: Metrics = {}
+        self.best: Metrics = {}  # of those names, once they have had a finite value
         self._partial = b""
 
     def feed(self, data: bytes, final: bool = False) -> list[Metrics]:
@@ -28,9 +33,20 @@ class MetricsParser:
         rows = [row for line in lines if (row := _numbers(line))]
         for row in rows:
             for name, value in row.items():
-                if name in self.last or name in self._always or len(self.last) < MAX_NAMES:
+                if name in self.last or self._admit(name):
                     self.last[name] = value
+                    if value is not None and name in self._lowest:
+                        best = self.best.get(name)
+                        if best is None or (value < best if self._lowest[name] else value > best):
+                            self.best[name] = value
         return rows
+
+    def _admit(self, name: str) -> bool:
+        if name not in self._always and len(self.last) >= MAX_NAMES:
+            return False
+        if self._is_lowest_best and (lowest := self._is_lowest_best(name)) is not None:
+            self._lowest[name] = lowest
+        return True
 
 
 def combined(own: Metrics, scalars: Metrics) -> Metrics:

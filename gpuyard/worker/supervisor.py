@@ -22,7 +22,7 @@ from gpuyard.plan.seat import Seat
 from gpuyard.plan.worker import Folders
 from gpuyard.runs.journal import Backtraces, Exit, Ready
 from gpuyard.runs.liveness import Progress, WorkerPhase
-from gpuyard.worker import limits, reach, share_watch
+from gpuyard.worker import limits, pruning, reach, share_watch
 from gpuyard.worker.dev.hold import DevHold
 from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.folder import Assignment, Orders, Status, WorkerFolder
@@ -75,6 +75,7 @@ class Supervisor:
         self._warnings: list[str] = []
         self._saving = ""
         self._scalars: ScalarWatch | None = None
+        self._pruner: pruning.Pruner | None = None
         self._doing = ""
         self._prepared: tuple[list[str], Folders, Ready] | None = None
         self._backtraces: Backtraces | None = None
@@ -143,6 +144,10 @@ class Supervisor:
         assert self._prepared
         assert self._scalars
         self._note("")
+        if pruning.is_wanted(self._assignment, self._folder.key.rank):
+            self._pruner = pruning.Pruner(self._assignment, share_watch.share_of(self._assignment), self._poke)
+            self._recorder.on_rows = self._pruner.take
+            self._in_background(self._pruner.watch)
         self._started = time.monotonic()
         try:
             job = self._job = JobProcess(self._prepared[0], self._folder, self._assignment, self._recorder, self._poke)
@@ -220,7 +225,8 @@ class Supervisor:
         if not self._job:
             return None
         unmounted = limits.unmounted(share_watch.was_away(self._share, self._started), share_watch.away_s(self._share))
-        return unmounted or limits.overrun(self._assignment, now - self._started)
+        pruned = self._pruner.verdict if self._pruner else None
+        return unmounted or limits.overrun(self._assignment, now - self._started) or pruned
 
     def _stop(self, job: JobProcess, why: Exit) -> None:
         """TERM, and time for all its processes to end. What is left after that is killed by `_finish`."""
@@ -271,6 +277,7 @@ class Supervisor:
             self._runtime.give_back(self._prepared[1], self._prepared[2].image)
             try:
                 self._warnings += self._scalars.finish(has_succeeded=record.reason == "succeeded")
+                self._warnings += self._pruner.finish(record.reason) if self._pruner else []
             finally:
                 saved = saver.save()
                 self._kept, self._saving = saved.names, ""
@@ -296,6 +303,7 @@ class Supervisor:
             ran_s=self._status.progress.ran_s,
             tail=self._recorder.tail() if record.reason != "succeeded" else [],
             metrics=self._recorder.metrics,
+            best=self._recorder.best,
             log_bytes=self._recorder.log_bytes,
             outputs=self._outputs,
             kept=self._kept,
@@ -316,7 +324,7 @@ class Supervisor:
         ran_s = (self._ended or now) - self._started if self._job else 0
         times = round(ran_s, 2), round(now - self._recorder.active_at, 2)
         progress = Progress(*self._folder.key, phase, self._doing, *times, self._recorder.metrics, self._saving)
-        self._status = Status(progress, now, ready, self._backtraces)
+        self._status = Status(replace(progress, best=self._recorder.best), now, ready, self._backtraces)
         with contextlib.suppress(OSError):  # a full disk is reported by the exit record, which has a reserve
             save(self._folder.status, self._status)
         if news:

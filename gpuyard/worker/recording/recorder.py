@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import json
 import os
 import threading
@@ -12,7 +13,7 @@ from typing import IO
 
 from gpuyard.pools.heartbeats import Gpu
 from gpuyard.runs.journal import Metrics
-from gpuyard.runs.metrics import MetricsParser, combined
+from gpuyard.runs.metrics import MetricsParser, combined, lowest_is_best, without
 from gpuyard.runs.tracebacks import without_launchers_report
 from gpuyard.share.layout import RunPaths
 from gpuyard.share.protocol import CHUNK_BYTES
@@ -48,8 +49,11 @@ class Recorder:
         self._metrics_read = 0
         self._unsaved = b""  # the end of the log that a full disk had no room for
         self._taking = threading.RLock()
-        self._own = MetricsParser(assignment.plan.require)
-        self._scalars = MetricsParser([*assignment.plan.require, *assignment.plan.metrics])
+        plan, goals = assignment.plan, functools.partial(lowest_is_best, assignment.plan)
+        judged = [*plan.require, *([plan.search.metric] if plan.search else [])]
+        self._own = MetricsParser(judged, goals)
+        self._scalars = MetricsParser([*judged, *plan.metrics], goals)
+        self.on_rows: Callable[[str, list[Metrics]], None] = lambda source, rows: None
         self.active_at = time.monotonic()
         self.full_disk = ""
 
@@ -62,6 +66,11 @@ class Recorder:
     def metrics(self) -> Metrics:
         """The last value of each."""
         return combined(dict(self._own.last), dict(self._scalars.last))
+
+    @property
+    def best(self) -> Metrics:
+        """The best value of each whose goal is known."""
+        return dict(self._own.best) | without(dict(self._scalars.best), self._own.last)
 
     def mask(self, text: str) -> str:
         return Masker(self._secrets).text(text)
@@ -93,7 +102,8 @@ class Recorder:
                     step = {"step": row["step"]} if "step" in row else {}
                     lines.append(json.dumps(step | rest) + "\n")
             data, last_step = "".join(lines).encode(), self._scalars.last.get("step")
-            for taken in self._scalars.feed(data):
+            self.on_rows("scalars", parsed := self._scalars.feed(data))
+            for taken in parsed:
                 last_step = taken.get("step") or last_step
             if last_step:  # a value that has no step of its own, such as a final score, is written at step 0
                 self._scalars.last["step"] = last_step
@@ -152,7 +162,7 @@ class Recorder:
             time.sleep(0.25)
 
     def _take_metrics(self, data: bytes, final: bool = False) -> None:
-        self._own.feed(data, final)
+        self.on_rows("own", self._own.feed(data, final))
         self._spool(self._folder.spool("metrics"), data)
 
     def _spool(self, spool: Path, data: bytes) -> None:

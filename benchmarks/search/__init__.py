@@ -1,0 +1,1 @@
+"""What `stop_early` saves, and what it loses."""

@@ -1,0 +1,147 @@
+"""Asynchronous successive halving: which scores a trial records, and whether those of the others stop it.
+
+A trial's rungs are at 1, 3, 9... times the first step at which it reported the metric. It is judged only by its latest
+score. So whoever is best at the highest step that has a score is never stopped, whatever the order of events.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from gpuyard import wording
+from gpuyard.plan.value import Search
+from gpuyard.runs.journal import Metrics
+
+FACTOR = 3  # each rung is this many times as far as the last, and one of this many trials goes on from it
+
+_FIRST_SHARE = 0.01  # of `total_steps`. Before that, a score says more about the initial weights than the settings
+_WINDOW = 2  # a score is judged again until its trial has come this many times as far
+_ROUNDING = 1 - 1e-9  # 3 * 0.1 is above 0.3
+_END = "end"
+
+
+class Report(NamedTuple):
+    step: float
+    value: float | None  # None: NaN or infinite
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Where one source of rows stands."""
+
+    step: float | None = None
+    epoch: float | None = None
+    total_steps: float | None = None
+
+    def read(self, rows: Iterable[Metrics], metric: str) -> tuple["Clock", list[Report]]:
+        """The clock after these rows, and their values of the metric that have a positive step."""
+        step, epoch, total_steps, reports = self.step, self.epoch, self.total_steps, []
+        for row in rows:
+            step, epoch = row.get("step", step), row.get("epoch", epoch)
+            total_steps = row.get("total_steps", total_steps)
+            if metric in row and (at := epoch if step is None else step) is not None and at > 0:
+                reports.append(Report(at, row[metric]))
+        return Clock(step, epoch, total_steps), reports
+
+
+@dataclass(frozen=True)
+class Climb:
+    """One trial's way up its rungs."""
+
+    scores: tuple[Report, ...] = ()  # in the order of their steps
+    step: float = 0  # of this attempt's last report
+
+    def after(self, reports: Sequence[Report]) -> "Climb":
+        climb, rung = self, self._next_rung()
+        for report in reports:
+            if report.step >= rung:
+                climb = Climb((*climb.scores, report))
+                rung = climb._next_rung()
+        return replace(climb, step=reports[-1].step) if reports else self
+
+    @property
+    def is_near_a_rung(self) -> bool:
+        """Trials that run side by side pass a rung in no fixed order, so the first must look again."""
+        return bool(self.scores) and 0 < self.step <= _WINDOW * self.scores[-1].step
+
+    def _next_rung(self) -> float:
+        if not self.scores:
+            return 0
+        rung = self.scores[0].step * _ROUNDING
+        while rung <= self.scores[-1].step:
+            rung *= FACTOR
+        return rung
+
+
+def score_name(trial: str, score: Report) -> str:
+    return f"{trial}_{score.step!r}_{math.nan if score.value is None else score.value!r}"
+
+
+def end_name(trial: str, step: float) -> str:
+    """Says that a trial has ended by itself, with its last report at this step."""
+    return f"{trial}_{step!r}_{_END}"
+
+
+@dataclass(frozen=True)
+class Board:
+    """What the names in a sweep's folder of scores say."""
+
+    losses: dict[float, dict[str, float]] = field(default_factory=dict)  # by step and trial. Low is good
+    ends: frozenset[float] = frozenset()
+    sign: int = 1  # a value times this is its loss
+
+    @classmethod
+    def of(cls, names: Iterable[str], search: Search) -> "Board":
+        """If two attempts of a trial have scored at one step, the better one counts."""
+        losses: dict[float, dict[str, float]] = {}
+        ends, sign = set(), 1 if search.lowest else -1
+        for name in names:
+            try:
+                trial, at, text = name.split("_")
+                step, value = float(at), None if text == _END else float(text)
+            except ValueError:  # such as .DS_Store
+                continue
+            if not 0 < step < math.inf:
+                continue
+            if value is None:
+                ends.add(step)
+            else:
+                here = losses.setdefault(step, {})
+                here[trial] = min(here.get(trial, math.inf), sign * value if math.isfinite(value) else math.inf)
+        return cls(losses, frozenset(ends), sign)
+
+    def scores_of(self, trial: str) -> tuple[Report, ...]:
+        own = sorted((step, here[trial]) for step, here in self.losses.items() if trial in here)
+        return tuple(Report(step, self.sign * loss if loss < math.inf else None) for step, loss in own)
+
+    def is_last(self, step: float) -> bool:
+        """One trial that gave up early does not shelter all that get further, once another has ended later."""
+        return step in self.ends or step >= max(self.ends, default=math.inf)
+
+
+def first_step(search: Search, total_steps: float | None) -> float:
+    """No score before this one stops a trial."""
+    return max(search.min_step, _FIRST_SHARE * (total_steps or 0))
+
+
+def reason_to_prune(board: Board, trial: str, search: Search, step: float, total_steps: float | None) -> str | None:
+    """`step` is that of the trial's last report."""
+    if not (scores := board.scores_of(trial)) or board.is_last(step) or (total_steps and step >= total_steps):
+        return None
+    score = scores[-1]
+    if min(step, score.step) < first_step(search, total_steps):
+        return None
+    losses = board.losses[score.step]
+    better = sum(loss < losses[trial] for loss in losses.values())
+    if better < (1 if score.value is None else math.ceil(len(losses) / FACTOR)):
+        return None
+    had = f"no finite {search.metric}" if score.value is None else f"{search.metric} {wording.metric(score.value)}"
+    return f"It had {had} at step {wording.metric(score.step)}, where {better:,} of {len(losses):,} trials did better."
+
+
+def is_out_of_step(board: Board, trial: str, first: float) -> bool:
+    """From step `first` on, it and at least two others have scores, but none of theirs is at a step of its own."""
+    rungs = [here for step, here in board.losses.items() if step >= first]
+    own = [here for here in rungs if trial in here]
+    return bool(own) and all(len(here) == 1 for here in own) and len({one for here in rungs for one in here}) > 2
