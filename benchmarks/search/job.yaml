@@ -2,6 +2,7 @@
 name: search
 code: ../../payload
 gpus: 0
+cpus: 1
 command: >-
   python train.py --data "$GPUYARD_INPUT_DATA" --validation 10000 --model mlp --hidden 32 --batch 250 --epochs 27
   --learning-rate "$LR" --dropout "$DROPOUT" --weight-decay "$DECAY" --seed "$SEED" --reproducible

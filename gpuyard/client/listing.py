@@ -23,6 +23,7 @@ from gpuyard.spec.problems import suggest
 READ_WHOLE = 100  # trials. Of a larger sweep only those are read that may be running
 
 _ACTIVE = ("running", "starting", "queued")
+_PRECEDENCE = (*_ACTIVE, "ended", "failed", "cancelled", "succeeded", "pruned")
 _MOST_AT_ONCE = 128
 
 
@@ -83,10 +84,8 @@ class Submitted:
     @property
     def tally(self) -> dict[str, int]:
         """How many are in each state. The first is the one that stands for them all."""
-        counts = Counter[str](one.state for one in self.states) + self.unread
-        return {
-            state: counts[state] for state in (*_ACTIVE, "ended", "failed", "cancelled", "succeeded") if counts[state]
-        }
+        counts = Counter[str]("pruned" if one.is_pruned else one.state for one in self.states) + self.unread
+        return {state: counts[state] for state in _PRECEDENCE if counts[state]}
 
     @property
     def state(self) -> str:

@@ -16,7 +16,8 @@ from gpuyard.plan.settings import settings_of
 from gpuyard.report import chart
 from gpuyard.report.chart import Chart, Line, lay_out
 from gpuyard.report.gather import MAX_GPU_RANKS, Details, NamedRuns, details_of
-from gpuyard.report.ranking import Goal, Standing, rank
+from gpuyard.report.ranking import Goal, Standing, has_best_values, rank, shown_state
+from gpuyard.report.savings import savings_of
 from gpuyard.report.series import Series
 from gpuyard.wording import printable
 
@@ -34,7 +35,7 @@ def write_report(found: NamedRuns, goal: Goal | None, path: Path, listener: List
     for standing in standings[:MAX_DETAILED]:
         listener.phase(f"Reading {standing.plan.id}")
         details[standing.plan.id] = details_of(found.shares[standing.plan.id], standing.state)
-    page = render(found.id or f"{len(standings)} runs", goal, standings, details)
+    page = render(found.id or wording.count(len(standings), "run"), goal, standings, details)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(page, encoding="utf-8")
@@ -53,6 +54,7 @@ def render(title: str, goal: Goal | None, standings: Sequence[Standing], details
         lstrip_blocks=True,
     )
     templates.filters |= {"duration": wording.duration, "size": wording.size, "metric": wording.metric}
+    templates.filters |= {"shown": shown_state}
     templates.globals |= {"frame": chart, "settings_of": settings_of, "gpu_charts": _gpu_charts, "cost": _cost}
     templates.globals |= {"MAX_ARTIFACTS": MAX_ARTIFACTS, "MAX_GPU_RANKS": MAX_GPU_RANKS}
     script = (_FILES / "hover.js").read_text(encoding="utf-8")
@@ -61,6 +63,8 @@ def render(title: str, goal: Goal | None, standings: Sequence[Standing], details
         title=title,
         goal=goal,
         standings=standings,
+        has_best=has_best_values(standings),
+        savings=savings_of([one.state for one in standings]),
         details=details,
         charts=charts[:MAX_CHARTS],
         uncharted=[one.title for one in charts[MAX_CHARTS:]],

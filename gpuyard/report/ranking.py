@@ -1,17 +1,16 @@
 """Order runs by the last value of a metric."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuyard.errors import Refused
+from gpuyard.plan import goals
 from gpuyard.plan.settings import differing, settings_of
 from gpuyard.plan.value import Plan
+from gpuyard.runs.metrics import lowest_is_best
 from gpuyard.runs.state import RunState
 from gpuyard.spec.problems import suggest
 
-_LOWER = {"cer", "err", "error", "fid", "loss", "mae", "mape", "mse", "nll", "perplexity", "ppl", "rmse", "wer"}
-_HIGHER = {"acc", "accuracy", "auc", "bleu", "f1", "iou", "map", "precision", "psnr", "r2", "recall", "reward"}
 _HELD_OUT = {"eval", "test", "val", "valid", "validation"}
 
 
@@ -31,6 +30,7 @@ class Standing:
     place: int | None  # None without a finite value
     value: float | None
     settings: dict[str, str | None]  # those that differ between the runs; None where this one has not set it
+    best: float | None = None  # the best value that it had at any step, if that was recorded in this direction
 
 
 def choose_goal(
@@ -38,8 +38,12 @@ def choose_goal(
 ) -> Goal | None:
     """None if no metric is named and none is known to be a score. A direction is never guessed."""
     names = list(dict.fromkeys(name for state in states for name in state.metrics))
-    bounds = {name: bound[0] == "<" for plan in plans for name, bound in plan.require.items() if bound[0] in "<>"}
-    known = {name: bounds.get(name, _lowest_by_name(name)) for name in names}
+    bounds = {name: lowest for plan in plans for name, lowest in goals.lowest_by_bounds(plan.require).items()}
+    searched = {plan.search.metric: plan.search.lowest for plan in plans if plan.search}
+    told = bounds | {name: lowest for name, lowest in searched.items() if lowest is not None}
+    known = {name: told.get(name, goals.lowest_by_name(name)) for name in names}
+    if metric is None:
+        metric = next((name for name in searched if name in names), None)
     if metric is None:
         scores = [name for name in names if known[name] is not None]
         metric = min(scores, key=lambda name: (name not in bounds, *_preference(name)), default=None)
@@ -67,19 +71,25 @@ def rank(plans: Sequence[Plan], states: Sequence[RunState], goal: Goal | None) -
     for position, index in enumerate(sorted(range(len(plans)), key=keys.__getitem__), 1):
         place = None if values[index] is None else places.setdefault(keys[index], position)
         own = {name: settings[index].get(name) for name in names}
-        standings.append(Standing(plans[index], states[index], place, values[index], own))
+        best = _best(plans[index], states[index], goal) if goal else None
+        standings.append(Standing(plans[index], states[index], place, values[index], own, best))
     return standings
+
+
+def has_best_values(standings: Sequence[Standing]) -> bool:
+    """Whether they are worth a column: always in a search, and else if one is not the last value."""
+    return any(one.best is not None and (one.plan.search or one.best != one.value) for one in standings)
+
+
+def shown_state(state: RunState) -> str:
+    """Its state, but `pruned` for a trial that its search has cancelled."""
+    return "pruned" if state.is_pruned else state.state
+
+
+def _best(plan: Plan, state: RunState, goal: Goal) -> float | None:
+    return state.best.get(goal.metric) if lowest_is_best(plan, goal.metric) == goal.lowest else None
 
 
 def _preference(name: str) -> tuple[bool, bool]:
     """Held-out data first. Keras logs each such score twice, in no fixed order, once as `..._vs_iterations`."""
-    return not _words(name) & _HELD_OUT, name.endswith("_vs_iterations")
-
-
-def _words(name: str) -> set[str]:
-    return set(re.findall(r"[a-z0-9]+", name.lower()))
-
-
-def _lowest_by_name(name: str) -> bool | None:
-    lower, higher = bool(_words(name) & _LOWER), bool(_words(name) & _HIGHER)
-    return lower if lower != higher else None
+    return not goals.words_of(name) & _HELD_OUT, name.endswith("_vs_iterations")

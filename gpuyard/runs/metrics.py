@@ -62,13 +62,14 @@ def lowest_is_best(plan: Plan, metric: str) -> bool | None:
 
 
 def best_of(plan: Plan, best: Metrics, row: Metrics) -> Metrics:
-    """`best`, with each value of `row` that is better."""
+    """`best`, with each value of `row` that is better. The metric of the plan's search comes first, for the views."""
     found = dict(best)
     for name, value in row.items():
         if value is not None and (lowest := lowest_is_best(plan, name)) is not None:
             known = found.get(name)
             found[name] = value if known is None else min(known, value) if lowest else max(known, value)
-    return found
+    first = plan.search.metric if plan.search else ""
+    return {first: found[first]} | found if first in found else found
 
 
 def without(row: Metrics, names: Collection[str]) -> Metrics:

@@ -33,7 +33,7 @@ def listing_rows(found: Sequence[Submitted], width: int | None = None) -> Rows:
 
 def _cells(one: Submitted) -> list[str]:
     plan, origin = one.plan, one.plan.origin
-    reasons = dict.fromkeys(state.reason for state in one.states if state.reason)
+    reasons = dict.fromkeys(state.reason for state in one.states if state.reason and not state.is_pruned)
     return [
         one.id,
         one.state,

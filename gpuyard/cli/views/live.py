@@ -20,11 +20,14 @@ from gpuyard.cli.views.runs import metrics_line, sweep_rows
 from gpuyard.cli.views.table import STATE_STYLES, styled_table
 from gpuyard.client.listener import LogLine
 from gpuyard.pools.heartbeats import Node
+from gpuyard.report.ranking import shown_state
+from gpuyard.report.savings import savings_of
 from gpuyard.runs.journal import Metrics
 from gpuyard.runs.state import RunState, WorkerState
 from gpuyard.wording import printable
 
 _MAX_ROWS = 8
+_ORDER = {"running": 0, "starting": 0, "failed": 1, "succeeded": 2, "pruned": 3}  # of a sweep's rows
 _TAIL_LINES = 12
 _RATE_S = 60.0  # time left is estimated from the steps of this last stretch
 
@@ -105,18 +108,21 @@ class LiveView(Quiet):
             rate = wording.size(done / max(0.1, time.monotonic() - self._transfer_since))
             yield _bar(what, done, total, f"{wording.size(done)} of {wording.size(total)}, {rate}/s")
         if len(self._states) > 1:
-            order = {"running": 0, "starting": 0, "failed": 1, "succeeded": 2}
-            yield styled_table(*sweep_rows(sorted(self._states, key=lambda one: order.get(one.state, 3))[:_MAX_ROWS]))
+            shown = sorted(self._states, key=lambda one: _ORDER.get(shown_state(one), len(_ORDER)))[:_MAX_ROWS]
+            yield styled_table(*sweep_rows(shown))
+            if savings := savings_of(self._states):
+                yield _line(str(savings), "dim")
         elif self._states:
             yield from self._one_run(self._states[0], width, height)
 
     def _headline(self) -> Text:
         if not self._states:
             return _line(self._phase or "Starting")
-        first, tally = self._states[0], Counter(state.state for state in self._states)
+        first, tally = self._states[0], Counter(map(shown_state, self._states))
         headline = _line(first.sweep if first.sweep and len(self._states) > 1 else first.id, "bold")
         for state, number in tally.items():
-            headline.append(f"  {number} {state}" if len(self._states) > 1 else f"  {state}", STATE_STYLES[state])
+            style = STATE_STYLES.get(state, "not bold")
+            headline.append(f"  {number} {state}" if len(self._states) > 1 else f"  {state}", style)
         facts = [
             wording.duration(max(first.ran_s, time.monotonic() - self._opened_at)),
             f"{first.stack}/{first.pool}",

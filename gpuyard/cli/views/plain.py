@@ -7,6 +7,7 @@ from gpuyard import wording
 from gpuyard.cli.output import Output
 from gpuyard.client.listener import Listener, LogLine
 from gpuyard.pools.heartbeats import Node
+from gpuyard.report.ranking import shown_state
 from gpuyard.runs.state import RunState
 
 _TRANSFER_S = 10.0
@@ -74,7 +75,7 @@ class PlainView(Quiet):
             if (state.has_ended and not self._is_sweep) or (state.state == "queued" and state is not first_queued):
                 continue
             where = f" on {placement(state)}" if state.state == "running" else ""
-            line = f"{state.id}: {state.state}{where}. {state.message}".strip()
+            line = f"{state.id}: {shown_state(state)}{where}. {state.message}".strip()
             said_state, said_line, at = self._said.setdefault(state.id, ("queued", "", now))
             is_news = line != said_line and (now - at >= _REPEAT_S or state.state not in (said_state, "starting"))
             if is_news or (not state.has_ended and now - self._spoke_at >= _ALIVE_S):

@@ -6,7 +6,8 @@ from itertools import zip_longest
 from gpuyard import wording
 from gpuyard.cli.output import Output
 from gpuyard.errors import Refused
-from gpuyard.report.ranking import Goal, Standing
+from gpuyard.report.ranking import Goal, Standing, has_best_values, shown_state
+from gpuyard.report.savings import Savings, savings_of
 from gpuyard.share.records import to_data
 
 _CELL = 48
@@ -15,16 +16,20 @@ _CELL = 48
 def show_ranking(output: Output, goal: Goal, standings: Sequence[Standing]) -> None:
     def row(one: Standing) -> list[str]:
         value = wording.metric(one.value) if goal.metric in one.state.metrics else "-"
-        start = [str(one.place or "-"), one.plan.id, one.state.state, value, wording.duration(one.state.ran_s)]
+        values = [value, "-" if one.best is None else wording.metric(one.best)][: len(headings)]
+        start = [str(one.place or "-"), one.plan.id, shown_state(one.state), *values, wording.duration(one.state.ran_s)]
         return [*start, *(_cell(one.settings[name], differ_from[name]) for name in one.settings)]
 
+    headings = [goal.metric, "best"] if has_best_values(standings) else [goal.metric]
     differ_from = {name: _first_difference(standings, name) for name in standings[0].settings}
     simulated = ", simulated" if any(one.state.simulated for one in standings) else ""
     output.line(f"By {goal}{simulated}:", "bold")
-    output.table(["#", "run", "state", goal.metric, "ran", *differ_from], map(row, standings))
+    output.table(["#", "run", "state", *headings, "ran", *differ_from], map(row, standings))
     if len(standings) > 1 and not differ_from:
         output.line("No setting differs.", "dim")
-    _document(output, goal, standings)
+    if savings := savings_of([one.state for one in standings]):
+        output.line(str(savings))
+    _document(output, goal, standings, savings)
 
 
 def show_best(output: Output, goal: Goal, standings: Sequence[Standing]) -> None:
@@ -35,17 +40,19 @@ def show_best(output: Output, goal: Goal, standings: Sequence[Standing]) -> None
     if unfinished := sum(not one.state.has_ended for one in standings):
         aside.warn(f"This may change, with {wording.count(unfinished, 'run')} still to end.")
     if best.state.state != "succeeded":
-        aside.warn(f"No run with a value has succeeded. The state of this one is `{best.state.state}`.")
+        aside.warn(f"No run with a value has succeeded. The state of this one is `{shown_state(best.state)}`.")
     aside.line(f"By {goal}: {wording.metric(best.value)}", "dim")
     output.line(best.plan.id)
-    _document(output, goal, [best])
+    _document(output, goal, [best], savings_of([one.state for one in standings]))
 
 
-def _document(output: Output, goal: Goal, standings: Sequence[Standing]) -> None:
+def _document(output: Output, goal: Goal, standings: Sequence[Standing], savings: Savings | None) -> None:
     runs = [
-        to_data(one.state) | {"place": one.place, "value": one.value, "settings": one.settings} for one in standings
+        to_data(one.state) | {"place": one.place, "value": one.value, "best_value": one.best, "settings": one.settings}
+        for one in standings
     ]
-    output.document({"metric": goal.metric, "order": "lowest" if goal.lowest else "highest", "runs": runs})
+    order = "lowest" if goal.lowest else "highest"
+    output.document({"metric": goal.metric, "order": order, "runs": runs, "estimated_savings": to_data(savings)})
 
 
 def _first_difference(standings: Sequence[Standing], name: str) -> int:

@@ -8,6 +8,8 @@ from typing import Any
 from gpuyard import wording
 from gpuyard.cli.output import Output
 from gpuyard.cli.views.plain import placement
+from gpuyard.report.ranking import shown_state
+from gpuyard.report.savings import savings_of
 from gpuyard.runs.journal import Metrics
 from gpuyard.runs.state import RunState
 from gpuyard.share.records import to_data
@@ -23,19 +25,23 @@ def metrics_line(metrics: Metrics, leave_out: Collection[str] = ()) -> str:
     return "  ".join(f"{name} {wording.metric(value)}" for name, value in metrics.items() if name not in leave_out)
 
 
-def sweep_rows(states: Sequence[RunState]) -> Rows:
-    def result(state: RunState) -> str:
-        scores = {name: value for name, value in state.metrics.items() if name.endswith(("loss", "error", "accuracy"))}
-        return (
-            state.message
-            if state.state == "failed"
-            else metrics_line(dict(list((scores or state.metrics).items())[:3]))
-        )
+def scores_line(state: RunState) -> str:
+    """Three last values. The first is that of its search's metric, with the best if that was another."""
+    scores = [name for name in state.metrics if name.endswith(("loss", "error", "accuracy"))]
+    first = next(iter(state.best), "")
+    names = dict.fromkeys([first, *(["step"] if state.is_pruned else scores or state.metrics)])
+    items = {name: metrics_line({name: state.metrics[name]}) for name in names if name in state.metrics}
+    if first in items and state.best[first] != state.metrics[first]:
+        items[first] += f" (best {wording.metric(state.best[first])})"
+    return "  ".join(list(items.values())[:3])
 
-    return ["run", "state", "values", "result"], [
-        [one.id, one.state, " ".join(f"{name}={value}" for name, value in one.sweep_values.items()), result(one)]
-        for one in states
-    ]
+
+def sweep_rows(states: Sequence[RunState]) -> Rows:
+    def row(state: RunState) -> list[str]:
+        values = " ".join(f"{name}={value}" for name, value in state.sweep_values.items())
+        return [state.id, shown_state(state), values, state.message if state.state == "failed" else scores_line(state)]
+
+    return ["run", "state", "values", "result"], list(map(row, states))
 
 
 def show_summary(
@@ -43,10 +49,12 @@ def show_summary(
 ) -> None:
     """Prints the text, and the JSON document: a run, or for a sweep the list of its runs."""
     if sweep:
-        tally = ", ".join(f"{number} {state}" for state, number in Counter(one.state for one in states).items())
+        tally = ", ".join(f"{number} {state}" for state, number in Counter(map(shown_state, states)).items())
         output.line(f"{sweep}: {tally}{', simulated' if states[0].simulated else ''}", "bold")
         output.table(*sweep_rows(states))
         _show_sweep_warnings(output, states)
+        if savings := savings_of(states):
+            output.line(str(savings))
         if costs := [one.cost.usd for one in states if one.cost]:
             output.line(f"Cost: about {sum(costs):.2f} USD so far")
     else:
@@ -93,7 +101,11 @@ def _show_run(output: Output, state: RunState) -> None:
         split = ", ".join(f"{name} {usd:.2f}" for name, usd in parts.items())
         output.line(f"  Cost: about {cost.usd:.2f} USD so far ({split})")
     if state.metrics:
-        _show_metrics(output, state.metrics)
+        _show_metrics(output, "Metrics", state.metrics)
+    if state.sweep and (
+        best := {name: value for name, value in state.best.items() if value != state.metrics.get(name)}
+    ):
+        _show_metrics(output, "Best", best)
 
 
 def _where(state: RunState) -> str:
@@ -103,12 +115,12 @@ def _where(state: RunState) -> str:
     return f"{nodes}, simulated" if state.simulated else nodes
 
 
-def _show_metrics(output: Output, metrics: Metrics) -> None:
-    line = "  Metrics:"
+def _show_metrics(output: Output, heading: str, metrics: Metrics) -> None:
+    line = f"  {heading}:"
     for name, value in metrics.items():
         item = metrics_line({name: value})
         if len(line) + len(item) > 76 and output.is_terminal:
             output.line(line)
-            line = " " * len("  Metrics:")
+            line = " " * len(f"  {heading}:")
         line += f" {item} "
     output.line(line.rstrip())
