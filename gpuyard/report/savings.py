@@ -12,15 +12,15 @@ from gpuyard.runs.state import RunState
 class Savings:
     pruned: int
     ran_s: float
-    gpu_s: float
+    gpu_s: float | None  # None if they had no GPUs
 
     @property
     def amount(self) -> str:
-        return wording.duration(self.gpu_s or self.ran_s)
+        return wording.duration(self.ran_s if self.gpu_s is None else self.gpu_s)
 
     @property
     def kind(self) -> str:
-        return "GPU time" if self.gpu_s else "running time"
+        return "running time" if self.gpu_s is None else "GPU time"
 
     def __str__(self) -> str:
         return f"Pruning {wording.count(self.pruned, 'trial')} saved an estimated {self.amount} of {self.kind}."
@@ -37,4 +37,5 @@ def savings_of(states: Sequence[RunState]) -> Savings | None:
     if not pruned:
         return None
     saved = [(max(0.0, whole_s[state.sweep] - state.ran_s), state.gpus) for state in pruned]
-    return Savings(len(pruned), sum(seconds for seconds, _ in saved), sum(seconds * gpus for seconds, gpus in saved))
+    gpu_s = sum(seconds * gpus for seconds, gpus in saved) if any(state.gpus for state in pruned) else None
+    return Savings(len(pruned), sum(seconds for seconds, _ in saved), gpu_s)

@@ -21,7 +21,7 @@ _ROUNDING = 1 - 1e-9  # 3 * 0.1 is above 0.3
 _END = "end"
 
 
-class Report(NamedTuple):
+class Reading(NamedTuple):
     step: float
     value: float | None  # None: NaN or infinite
 
@@ -34,14 +34,14 @@ class Clock:
     epoch: float | None = None
     total_steps: float | None = None
 
-    def read(self, rows: Iterable[Metrics], metric: str) -> tuple["Clock", list[Report]]:
+    def read(self, rows: Iterable[Metrics], metric: str) -> tuple["Clock", list[Reading]]:
         """The clock after these rows, and their values of the metric that have a positive step."""
         step, epoch, total_steps, reports = self.step, self.epoch, self.total_steps, []
         for row in rows:
             step, epoch = row.get("step", step), row.get("epoch", epoch)
             total_steps = row.get("total_steps", total_steps)
             if metric in row and (at := epoch if step is None else step) is not None and at > 0:
-                reports.append(Report(at, row[metric]))
+                reports.append(Reading(at, row[metric]))
         return Clock(step, epoch, total_steps), reports
 
 
@@ -49,10 +49,10 @@ class Clock:
 class Climb:
     """One trial's way up its rungs."""
 
-    scores: tuple[Report, ...] = ()  # in the order of their steps
+    scores: tuple[Reading, ...] = ()  # in the order of their steps
     step: float = 0  # of this attempt's last report
 
-    def after(self, reports: Sequence[Report]) -> "Climb":
+    def after(self, reports: Sequence[Reading]) -> "Climb":
         climb, rung = self, self._next_rung()
         for report in reports:
             if report.step >= rung:
@@ -74,7 +74,7 @@ class Climb:
         return rung
 
 
-def score_name(trial: str, score: Report) -> str:
+def score_name(trial: str, score: Reading) -> str:
     return f"{trial}_{score.step!r}_{math.nan if score.value is None else score.value!r}"
 
 
@@ -111,9 +111,9 @@ class Board:
                 here[trial] = min(here.get(trial, math.inf), sign * value if math.isfinite(value) else math.inf)
         return cls(losses, frozenset(ends), sign)
 
-    def scores_of(self, trial: str) -> tuple[Report, ...]:
+    def scores_of(self, trial: str) -> tuple[Reading, ...]:
         own = sorted((step, here[trial]) for step, here in self.losses.items() if trial in here)
-        return tuple(Report(step, self.sign * loss if loss < math.inf else None) for step, loss in own)
+        return tuple(Reading(step, self.sign * loss if loss < math.inf else None) for step, loss in own)
 
     def is_last(self, step: float) -> bool:
         """One trial that gave up early does not shelter all that get further, once another has ended later."""

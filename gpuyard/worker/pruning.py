@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from gpuyard.runs import halving
-from gpuyard.runs.halving import Board, Climb, Clock, Report
+from gpuyard.runs.halving import Board, Climb, Clock, Reading
 from gpuyard.runs.journal import Exit, Metrics
 from gpuyard.share.layout import SweepPaths
 from gpuyard.share.protocol import Share
@@ -41,7 +41,7 @@ class Pruner:
         self._total_steps: float | None = None
         self._climb = Climb()
         # A later attempt holds its reports back until it has read the rungs of the earlier ones.
-        self._early: list[Report] | None = [] if assignment.attempt > 1 else None
+        self._early: list[Reading] | None = [] if assignment.attempt > 1 else None
         self._has_metric = self._has_step = False
         self._news, self._has_ended, self._is_done = threading.Event(), threading.Event(), threading.Event()
         self._written: set[str] = set()

@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from gpuyard.errors import Refused
-from gpuyard.plan.value import Plan, Shape, Snapshot
+from gpuyard.plan.value import Plan, Search, Shape, Snapshot
 from gpuyard.report.ranking import Goal, choose_goal, rank
 from gpuyard.runs.state import RunState
 
@@ -68,3 +70,16 @@ def test_only_the_settings_that_differ_are_shown():
     assert first.pop("code") != second.pop("code")
     assert first == {"env.LR": "1", "workers": "1", "env.NOTE": None}
     assert second == {"env.LR": "2", "workers": "2", "env.NOTE": ""}
+
+
+def test_a_searchs_metric_and_goal_come_before_all_that_is_not_typed():
+    plan = {"search": Search(metric="loss", lowest=False), "require": {"speed": ">= 5", "loss": "< 9"}}
+    assert goal_of(["speed", "loss"], **plan) == Goal("loss", lowest=False)
+    assert goal_of(["speed", "loss"], None, True, **plan) == Goal("loss", lowest=True)
+    assert goal_of(["speed"], **plan) == Goal("speed", lowest=False)
+
+
+def test_a_best_value_is_shown_only_for_the_direction_in_which_it_was_recorded():
+    plan, state = run("a", {"loss": 2.0})
+    states = [replace(state, best={"loss": 1.0})]
+    assert [rank([plan], states, Goal("loss", lowest))[0].best for lowest in (True, False)] == [1.0, None]
