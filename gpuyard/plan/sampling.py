@@ -8,6 +8,7 @@ so is any first part of the trials.
 import itertools
 import math
 import random
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from gpuyard.spec.job_search import Range
@@ -16,20 +17,26 @@ Space = Mapping[str, list[str] | Range]
 
 
 def combinations(space: Space, trials: int | None, seed: int) -> list[dict[str, str]]:
-    lists = [values for values in space.values() if isinstance(values, list)]
+    lists = {name: values for name, values in space.items() if isinstance(values, list)}
     is_grid = len(lists) == len(space)
-    if trials is None or (is_grid and trials >= math.prod(map(len, lists))):
-        rows = list(itertools.product(*lists))
-    else:
-        columns = [
-            _column(values, _parts(trials, base, random.Random(f"{seed}:{name}")))
-            for (name, values), base in zip(sorted(space.items()), _primes(), strict=False)
-        ]
-        by_name = dict(zip(sorted(space), columns, strict=True))
-        rows = list(zip(*(by_name[name] for name in space), strict=True))
-        if is_grid:
-            rows = _without_repeats(rows, lists)
-    return [dict(zip(space, row, strict=True)) for row in rows]
+    if trials is None or (is_grid and trials >= math.prod(map(len, lists.values()))):
+        return [dict(zip(lists, row, strict=True)) for row in itertools.product(*lists.values())]
+    parts = {
+        name: _parts(trials, base, random.Random(f"{seed}:{name}"))
+        for name, base in zip(sorted(space), _primes(), strict=False)
+    }
+    picks = {name: _picks(len(lists[name]), parts[name]) for name in sorted(lists)}
+    if is_grid:
+        rows = _without_repeats(list(zip(*picks.values(), strict=True)), [len(lists[name]) for name in picks])
+        picks = {name: [row[column] for row in rows] for column, name in enumerate(picks)}
+
+    def value(name: str, trial: int) -> str:
+        values = space[name]
+        if isinstance(values, list):
+            return values[picks[name][trial]]
+        return _shortest(*(_at(values, share) for share in parts[name][trial]))
+
+    return [{name: value(name, trial) for name in space} for trial in range(trials)]
 
 
 def _parts(trials: int, base: int, draws: random.Random) -> list[tuple[float, float, float]]:
@@ -48,12 +55,11 @@ def _parts(trials: int, base: int, draws: random.Random) -> list[tuple[float, fl
     return [(part / trials, (part + draws.random()) / trials, (part + 1) / trials) for part in parts]
 
 
-def _column(values: list[str] | Range, parts: list[tuple[float, float, float]]) -> list[str]:
-    if isinstance(values, Range):
-        return [_shortest(*(_at(values, share) for share in part)) for part in parts]
-    if len(values) > len(parts):
-        return [values[int(point * len(values))] for _, point, _ in parts]
-    return [values[int((start + end) / 2 * len(values))] for start, _, end in parts]
+def _picks(size: int, parts: list[tuple[float, float, float]]) -> list[int]:
+    """Places in a list of values."""
+    if size > len(parts):
+        return [int(point * size) for _, point, _ in parts]
+    return [int((start + end) / 2 * size) for start, _, end in parts]
 
 
 def _at(span: Range, share: float) -> float:
@@ -68,11 +74,17 @@ def _shortest(start: float, value: float, end: float) -> str:
     return repr(next((number for number in rounded if start < number < end), value)).removesuffix(".0")
 
 
-def _without_repeats(rows: list[tuple[str, ...]], lists: list[list[str]]) -> list[tuple[str, ...]]:
-    """A combination that was drawn twice gives way to one that was not drawn."""
+def _without_repeats(rows: list[tuple[int, ...]], sizes: list[int]) -> list[tuple[int, ...]]:
+    """A combination that was drawn twice gives way to a new one, of the values that have been used least."""
     drawn = dict.fromkeys(rows)
-    others = (row for row in itertools.product(*lists) if row not in drawn)
-    return [*drawn, *itertools.islice(others, len(rows) - len(drawn))]
+    uses = [Counter(column) for column in zip(*drawn, strict=True)]
+    while len(drawn) < len(rows):
+        rarest_first = [sorted(range(size), key=used.__getitem__) for size, used in zip(sizes, uses, strict=True)]
+        new = next(row for row in itertools.product(*rarest_first) if row not in drawn)
+        drawn[new] = None
+        for used, place in zip(uses, new, strict=True):
+            used[place] += 1
+    return list(drawn)
 
 
 def _primes() -> Iterator[int]:

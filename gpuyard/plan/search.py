@@ -30,7 +30,11 @@ def search_of(file: JobFile) -> Search | None:
         return None
     bounds = goals.lowest_by_bounds(job.require)
     metric = fields.metric or (next(iter(bounds), "loss") if fields.stop_early or fields.goal else "")
-    lowest = fields.goal == "min" if fields.goal else bounds.get(metric, goals.lowest_by_name(metric))
+    implied = bounds.get(metric, goals.lowest_by_name(metric))
+    lowest = fields.goal == "min" if fields.goal else implied
+    if lowest != implied and not fields.metric:
+        message = f"`{fields.goal}` does not suit the default metric, `{metric}`. Name the metric with `metric`."
+        raise SpecError([file.document.problem(("search", "goal"), message)])
     if fields.stop_early and lowest is None:
         message = f"is a low `{metric}` best, or a high one? Add `goal: min` or `goal: max`."
         raise SpecError([file.document.problem(("search", "metric"), message)])
@@ -38,9 +42,16 @@ def search_of(file: JobFile) -> Search | None:
 
 
 def search_notes(job: Job) -> list[str]:
-    if job.search and not job.sweep:
+    if job.search is None:
+        return []
+    if not job.sweep:
         return ["`search` has no effect, since the job has no `sweep`."]
-    sizes = [len(values) if isinstance(values, list) else math.inf for values in job.sweep.values()]
-    if job.search and job.search.trials and job.search.trials > math.prod(sizes):
-        return [f"The sweep's values make only {math.prod(sizes):,} of the {job.search.trials:,} trials."]
-    return []
+    fields, notes = job.search, []
+    size = math.prod(len(values) if isinstance(values, list) else math.inf for values in job.sweep.values())
+    if fields.trials and fields.trials > size:
+        notes.append(f"The sweep's values make only {size:,} of the {fields.trials:,} trials.")
+    if fields.seed and (fields.trials or size) >= size:
+        notes.append("`search.seed` has no effect, since every combination is run.")
+    if fields.min_step and not fields.stop_early:
+        notes.append("`search.min_step` has no effect without `stop_early: true`.")
+    return notes
