@@ -77,7 +77,7 @@ def _shortest(start: float, value: float, end: float) -> str:
 def _without_repeats(rows: list[tuple[int, ...]], sizes: list[int]) -> list[tuple[int, ...]]:
     """A combination that was drawn twice gives way to a new one, of the values that have been used least."""
     drawn = dict.fromkeys(rows)
-    uses = [Counter(column) for column in zip(*drawn, strict=True)]
+    uses: list[Counter[int]] = [Counter(column) for column in zip(*drawn, strict=True)]
     while len(drawn) < len(rows):
         rarest_first = [sorted(range(size), key=used.__getitem__) for size, used in zip(sizes, uses, strict=True)]
         new = next(row for row in itertools.product(*rarest_first) if row not in drawn)

@@ -13,7 +13,7 @@ from gpuyard import wording
 from gpuyard.plan.value import Search
 from gpuyard.runs.journal import Metrics
 
-FACTOR = 3  # each rung is this many times as far as the last, and one of this many trials goes on from it
+FACTOR = 3  # each rung is this many times as far as the last, and about one of this many trials goes on from it
 
 _FIRST_SHARE = 0.01  # of `total_steps`. Before that, a score says more about the initial weights than the settings
 _WINDOW = 2  # a score is judged again until its trial has come this many times as far
@@ -134,7 +134,7 @@ def reason_to_prune(board: Board, trial: str, search: Search, step: float, total
         return None
     losses = board.losses[score.step]
     better = sum(loss < losses[trial] for loss in losses.values())
-    if better < (1 if score.value is None else math.ceil(len(losses) / FACTOR)):
+    if better <= (0 if score.value is None else len(losses) // FACTOR):
         return None
     had = f"no finite {search.metric}" if score.value is None else f"{search.metric} {wording.metric(score.value)}"
     return f"It had {had} at step {wording.metric(score.step)}, where {better:,} of {len(losses):,} trials did better."

@@ -38,9 +38,9 @@ def test_a_later_attempt_goes_on_from_the_rungs_of_the_first(start):
     assert rungs(range(start, 30), Climb((Reading(1, 1.0), Reading(3, 1.0)))) == [1, 3, 9, 27]
 
 
-def test_a_trial_is_pruned_when_a_third_of_all_at_its_step_did_strictly_better():
+def test_a_trial_is_pruned_when_more_than_a_third_of_all_at_its_step_did_strictly_better():
     assert verdict(0.5, [0.1, 0.2, 0.9]) == "It had loss 0.5 at step 3, where 2 of 4 trials did better."
-    assert [verdict(0.5, others) for others in ([], [0.5, 0.5], [0.1, 0.8, 0.9])] == [None] * 3
+    assert [verdict(0.5, others) for others in ([], [0.5, 0.5], [0.1, 0.9], [0.1, 0.8, 0.9])] == [None] * 4
     assert verdict(0.5, [], names=["7_2_0.1", "8_4_0.1"]) is None
     highest = replace(SEARCH, lowest=False)
     assert (verdict(0.5, [0.1], highest), "loss 0.5 at" in verdict(0.5, [0.9], highest)) == (None, True)
