@@ -50,6 +50,8 @@ def _sbatch_options(typed: list[str]) -> list[str]:
             raise ValueError(f"`{name}` cannot be passed on. {advice}")
         if name == "--gres" and re.search(r"(^|,)(gres[:/])?gpu\b", value):
             raise ValueError("gpuyard asks for the GPUs itself. Use the job's `gpus`, and the pool's `gpu_type`.")
+        if name == "--nice" and not re.fullmatch(r"([+-]?\d{1,10})?", value):
+            raise ValueError(f"`{item}` needs a whole number, like `--nice=0`.")
         options.append(f"{name}={value}" if value and name.startswith("--") else f"{name}{value}")
     return options
 

@@ -214,10 +214,13 @@ class Site:
         self.env = {"PATH": f"{self.bin}:{PATH}", "HOME": str(cluster.folder / "home" / user), **cluster.env}
         self.login = lab.add(user=user, wrap=cluster.wrap, env=self.env)
 
-    def declare(self, ssh=None, **pool):
-        """With `login=None` it has none, as on the cluster itself."""
-        pool = {"login": self.login.host, "share": str(self.share), "scratch": str(self.scratch), **pool}
-        pools = {"default": {name: value for name, value in pool.items() if value is not None}}
+    def declare(self, ssh=None, others=None, **pool):
+        """With `login=None` it has none, as on the cluster itself. `others` are more pools on its share, by name."""
+        common = {"login": self.login.host, "share": str(self.share), "scratch": str(self.scratch)}
+        pools = {
+            name: {key: value for key, value in (common | fields).items() if value is not None}
+            for name, fields in {"default": pool, **(others or {})}.items()
+        }
         self.project.stack("hpc", provider="slurm", pools=pools, **({"ssh": ssh} if ssh else {}))
         self.project.env["GPUYARD_STACK"] = "hpc"
         self.project.share = self.share
@@ -226,6 +229,10 @@ class Site:
         """A part of the cluster that is like a `local` pool. With one GPU a node, a node runs one worker at a time."""
         options = [f"--exclude={','.join(NODES[nodes:])}"] if NODES[nodes:] else []
         self.declare(options=options + (["--exclusive", "--ntasks-per-node=1"] if gpus == 1 else []))
+
+    def until_ended(self):
+        """With no client."""
+        until(lambda: not any(self.share.glob("pools/*/active/*")), 300, "all runs to end")
 
     def move_in(self, **pool):
         """From now on the project's commands run on the login node, as the user."""

@@ -1,5 +1,6 @@
 """Slurm's commands. They are asked for text in explicit formats, since their JSON changes with each release."""
 
+import contextlib
 import functools
 import os
 import re
@@ -86,6 +87,18 @@ def accounted(job_ids: Collection[str]) -> dict[str, SlurmJob]:
         return {}
     jobs = [SlurmJob(*found) for found in re.findall(r"^([\d_]+)\|([A-Z_]+)", text, re.MULTILINE)]
     return {job.id: job for job in jobs if job.is_over}
+
+
+def cancel_jobs(job_ids: Sequence[str]) -> None:
+    """Members of one array go in one request. A job that is missed here starts, finds its run ended, and exits."""
+    arrays: dict[str, list[str]] = {}
+    for job_id in job_ids:
+        array, _, index = job_id.partition("_")
+        arrays.setdefault(array, []).append(index)
+    if arrays:
+        with contextlib.suppress(HostError):
+            names = [f"{job}_[{','.join(members)}]" if members[0] else job for job, members in arrays.items()]
+            ask("scancel", "--quiet", *names)
 
 
 @functools.cache

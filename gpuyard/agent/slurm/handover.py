@@ -7,12 +7,14 @@ only while its turn is the run's last. So when an answer is lost, a job that tur
 import contextlib
 import os
 import re
+import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from gpuyard.agent.slurm import commands
 from gpuyard.agent.slurm.scripts import batch_script
+from gpuyard.agent.slurm.waits import Wait
 from gpuyard.errors import HostError, Refused
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
@@ -34,8 +36,8 @@ _PASSED_ON = re.compile(
 
 
 @dataclass(frozen=True)
-class Batch:
-    """All that it takes to submit a run, and to submit it again."""
+class PoolBatch:
+    """All that it takes to submit a run to one pool."""
 
     pool: str
     options: list[str] = field(default_factory=list)
@@ -45,6 +47,25 @@ class Batch:
     python: str = "python3"
     code: str = ""  # the folder on the share from which compute nodes run gpuyard
     cluster: str = ""  # several may mount one share, and each knows only its own jobs
+    alarm_options: list[str] = field(default_factory=list)  # of a small job in the next pool, if the run needs one
+
+    def is_here(self) -> bool:
+        return self.cluster in ("", commands.cluster())
+
+
+@dataclass(frozen=True)
+class Batch(PoolBatch):
+    """All that it takes to submit a run, and to submit it again, also to the pools that it may move to."""
+
+    later: list[PoolBatch] = field(default_factory=list)
+    waits: int = 0  # how many of the run's jobs have started while it still waited for another run
+
+    def on(self, pool: str) -> "Batch | None":
+        """For the run once it has moved to that one of its later pools."""
+        for index, one in enumerate(self.later):
+            if one.pool == pool:
+                return replace(self, **vars(one), later=self.later[index + 1 :])
+        return None
 
 
 @dataclass(frozen=True)
@@ -67,8 +88,17 @@ class Turn:
     handover: Handover | None = None
     job: str = ""
 
+    @property
+    def pool(self) -> str:
+        return self.handover.batch.pool if self.handover else ""
+
+    @property
+    def array(self) -> str:
+        """The id of its job's whole array, or of the job if that is in none."""
+        return self.job.partition("_")[0]
+
     def is_elsewhere(self) -> bool:
-        return self.handover is not None and self.handover.batch.cluster not in ("", commands.cluster())
+        return self.handover is not None and not self.handover.batch.is_here()
 
 
 def last_turn(share: DiskShare, run: str) -> Turn:
@@ -80,7 +110,15 @@ def last_turn(share: DiskShare, run: str) -> Turn:
     return Turn(number, unseal(Handover, handover), unseal(str, job) or "")
 
 
-def submit(share: DiskShare, batch: Batch, turns: Mapping[str, int]) -> dict[str, str]:
+def by_submission(runs: Iterable[str]) -> dict[str, list[str]]:
+    """By the id of their sweep, or else by their own."""
+    groups: dict[str, list[str]] = {}
+    for run in runs:
+        groups.setdefault(layout.submission_of(run), []).append(run)
+    return groups
+
+
+def submit(share: DiskShare, batch: Batch, turns: Mapping[str, int], wait: Wait, parallel: int) -> dict[str, str]:
     """One job, or one array, for the runs whose last turns these are. Returns the ids, but of those that another took.
 
     Raises Refused if Slurm will not have it, and HostError if Slurm does not answer.
@@ -95,7 +133,7 @@ def submit(share: DiskShare, batch: Batch, turns: Mapping[str, int]) -> dict[str
         share.write(
             {layout.RunPaths(run).handover(turns[run]): seal(replace(first, index=i)) for i, run in enumerate(runs)}
         )
-        job, complaints = _sbatch(share, batch, name, runs)
+        job, complaints = _sbatch(share, replace(batch, options=wait.added_to(batch.options)), name, runs, parallel)
         if job := job or _look_up(name):
             ids = {run: f"{job}_{index}" if len(runs) > 1 else job for index, run in enumerate(runs)}
             share.write({layout.RunPaths(run).slurm_job(turns[run]): seal(ids[run]) for run in runs})
@@ -126,14 +164,20 @@ def environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if _PASSED_ON.fullmatch(name)}
 
 
-def _sbatch(share: DiskShare, batch: Batch, name: str, runs: Sequence[str]) -> tuple[str, list[str]]:
+def rehearse(options: Sequence[str]) -> "subprocess.CompletedProcess[str]":
+    """Ask whether Slurm would take such a job."""
+    return commands.call(["sbatch", "--test-only", *options, "--wrap=true"], env=environment())
+
+
+def _sbatch(share: DiskShare, batch: Batch, name: str, runs: Sequence[str], parallel: int) -> tuple[str, list[str]]:
     """The job's id, or else the complaints of an `sbatch` that got no answer."""
     paths = layout.PoolPaths(batch.pool)
     share.make_folder(paths.slurm)
     root = str(share.root).replace("%", "%%")  # in a log's name, Slurm would replace the likes of `%j`
     log = f"{root}/{paths.slurm_log(name, '%a' if len(runs) > 1 else '0')}"
     own = [f"--job-name={name}", f"--chdir={share.root}", f"--output={log}", f"--error={log}", "--open-mode=append"]
-    own += ["--export=ALL", *([f"--array=0-{len(runs) - 1}"] if len(runs) > 1 else [])]
+    throttle = f"%{parallel}" if 0 < parallel < len(runs) else ""
+    own += ["--export=ALL", *([f"--array=0-{len(runs) - 1}{throttle}"] if len(runs) > 1 else [])]
     arguments = [str(share.root / batch.code), "slurm", str(share.root), "head", name, *runs]
     script = batch_script(batch.prelude, batch.python, arguments)
     done = commands.call(["sbatch", "--parsable", *batch.options, *own], script, environment())

@@ -14,12 +14,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuyard.agent.actions import take_step
-from gpuyard.agent.slurm import allocation, closing, commands, endings, handover
+from gpuyard.agent.slurm import alarm, allocation, chains, closing, commands, endings, handover
+from gpuyard.agent.slurm.chains import QueuedRuns
 from gpuyard.agent.slurm.conventions import OUTAGE_S, RESERVE
 from gpuyard.agent.slurm.launch import SrunLaunch
-from gpuyard.agent.slurm.settle import cancel_jobs
+from gpuyard.agent.slurm.leaving import Leaving
+from gpuyard.agent.slurm.settle import settle_awaited
 from gpuyard.agent.upkeep import Upkeep
-from gpuyard.errors import GpuyardError, HostError
 from gpuyard.node.home import NodeConfig
 from gpuyard.pools.heartbeats import Node, NodeWatch
 from gpuyard.pools.run_watch import RunWatch, sweep_cancellers
@@ -49,14 +50,16 @@ class JobHead:
         self._run_id, self._name, self._index, self._bundle = run_id, name, index, bundle
         self._job, self._restarts = allocation.job_id(os.environ), allocation.restarts(os.environ)
         self._turn = handover.last_turn(self._share, run_id)
-        self._pool = self._turn.handover.batch.pool if self._turn.handover else ""
+        self._pool = self._turn.pool
+        self._leaving = Leaving(self._share, run_id, self._turn, self._job, self._restarts)
+        self._queued = QueuedRuns(self._share)
         self._watch = RunWatch(self._share, run_id, time.monotonic)
         self._beats = WorkerBeats(self._share, self._pool, time.monotonic)
         self._complain = Upkeep(NodeConfig(str(root), self._pool, RESERVE, os.devnull), "").complain
         self._news = queue.SimpleQueue[None]()  # which, unlike an Event, a signal's handler may use
         self._began = self._changed_at = time.monotonic()
         self._ask_time_at = self._began + _FIRST_QUESTION_S
-        self._is_told_to_end = self._is_requeued = False
+        self._is_told_to_end = False
         self._cause: Outcome | None = None  # why the job itself is ending
 
     def run(self) -> int:
@@ -66,6 +69,12 @@ class JobHead:
         try:
             self._check_turn()
             run = self._take_over()
+            if self._is_early(run):
+                settle_awaited(self._share, self._queued.informed(run))
+                self._queued = QueuedRuns(self._share)
+                if self._is_early(run := self._take_over()):
+                    self._leaving.wait_again(self._queued.informed(run))
+                    return 0
             while not run.has_ended and self._attempt():
                 self._check_turn()
                 run = self._look().run
@@ -78,25 +87,34 @@ class JobHead:
         except OSError as error:
             log.warning("%s", error)
             if self._watch.last and self._may_try_elsewhere(self._watch.last):
-                self._requeue()
+                self._leaving.requeue()
             return 1
         if not run.has_ended:
-            self._requeue()
+            self._leaving.go_on(run)
             return 0
         closing.retire(self._share, run, self._turn)
-        if self._is_requeued:
-            cancel_jobs([self._job])
-        return int(not run.step.outcome or run.step.outcome.reason not in ("succeeded", "cancelled"))
+        reason = run.step.outcome.reason if run.step.outcome else ""
+        if reason != "succeeded" or run.plan.sweep:  # the last trial ends a sweep, of which another may have failed
+            chains.end_followers(self._share, [run.id])
+        if self._leaving.has_begun:
+            commands.cancel_jobs([self._job])
+        return int(reason not in ("succeeded", "cancelled", "pruned"))
+
+    def _is_here(self, run: StoredRun) -> bool:
+        return not run.has_ended and run.plan.pool == self._pool
+
+    def _is_early(self, run: StoredRun) -> bool:
+        return self._is_here(run) and bool(self._queued.informed(run).awaited)
 
     def _take_over(self) -> StoredRun:
         """Slurm gives up a node while its processes still run. So nothing starts until the earlier workers are gone."""
-        watch = NodeWatch(self._share, self._pool, time.monotonic)
-        watched = self._look()
-        if not watched.run.is_placed and not watched.run.has_ended:
-            self._take(
-                watched.run, next_step(replace(watched, waited_s=closing.waited_s(self._share, watched.run)), {})
-            )
-        while (run := (watched := self._look()).run).step.placement and not run.has_ended:
+        run = self._look().run
+        watch = NodeWatch(self._share, closing.pool_of_workers(run), time.monotonic)
+        if self._is_here(run) and not run.is_placed:
+            watched = self._queued.watched(run)
+            # An overdue run has its nodes now, so it gains nothing by queueing in its next pool.
+            self._take(run, next_step(replace(watched, waited_s=0) if run.plan.fallbacks else watched, {}))
+        while (run := (watched := self._look()).run).step.placement and self._is_here(run):
             beats = closing.heartbeats(run)
             names = [Path(path).stem for path in set(beats).difference(self._share.missing(beats))]
             watch.look(only=names)
@@ -117,7 +135,7 @@ class JobHead:
     def _attempt(self) -> bool:
         """True if another may follow on these nodes."""
         run = self._take_over()
-        if run.has_ended or self._cause:
+        if not self._is_here(run) or self._cause:
             return False
         log.info(endings.ATTEMPT_MARK)
         arguments = [str(self._bundle), "slurm", str(self._share.root), "task", run.id, str(run.claimed)]
@@ -125,6 +143,7 @@ class JobHead:
         try:
             if not self._place(launch):
                 return False
+            alarm.cancel_alarms(self._turn, [run.id])
             is_whole = self._follow(launch)
             if (last := self._watch.reader.known()).has_ended:  # at once, since its client may be about to `rm` it
                 closing.retire(self._share, last, self._turn)
@@ -134,7 +153,7 @@ class JobHead:
         return is_whole and is_over and not self._cause
 
     def _place(self, launch: SrunLaunch) -> bool:
-        while (run := (watched := self._look()).run).step.phase == "queued":
+        while (run := (watched := self._look()).run).step.phase == "queued" and self._is_here(run):
             if (step := next_step(replace(watched, waited_s=0), {})) or run.claimed > run.step.number:
                 self._take(run, step)
             elif self._cause or launch.has_failed:
@@ -219,30 +238,10 @@ class JobHead:
             return
         self._cause = found or endings.end_of(self._job, job, self._log())
         if self._cause.reason == "node_lost" and not (self._watch.last and self._watch.last.cancel):
-            self._requeue()
+            self._leaving.requeue()
 
     def _ask_why(self) -> Outcome | None:
         return endings.interruption(self._job, commands.job_with(self._job), self._log(), self._restarts)
-
-    def _requeue(self) -> None:
-        """Where a site forbids that, a new job takes this one's place. Failing that, the next client sends one."""
-        if self._is_requeued or not self._turn.handover:
-            return
-        self._is_requeued = True
-        log.info(endings.LEAVING_MARK)
-        # A node that was cut off may come back while the job already runs elsewhere.
-        if not (job := commands.job_with(self._job)):
-            return
-        try:
-            if job.restarts == self._restarts:
-                commands.ask("scontrol", "requeue", self._job)
-            log.info(endings.REQUEUE_MARK)
-        except HostError as refusal:
-            log.warning("%s", refusal)
-            if (job := commands.job_with(self._job)) and job.restarts == self._restarts:
-                with contextlib.suppress(GpuyardError, OSError):
-                    handover.submit(self._share, self._turn.handover.batch, {self._run_id: self._turn.number})
-                    handover.file_log(self._share, self._run_id, self._turn)
 
     def _check_turn(self) -> None:
         last = handover.last_turn(self._share, self._run_id)

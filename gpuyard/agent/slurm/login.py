@@ -14,20 +14,19 @@ from pathlib import Path
 from typing import Any
 
 import gpuyard
-from gpuyard.agent.slurm import commands, handover
+from gpuyard.agent.slurm import alarm, chains, commands, dispatch, handover
 from gpuyard.agent.slurm.conventions import RESERVE
-from gpuyard.agent.slurm.handover import Batch
-from gpuyard.agent.slurm.settle import Settling, cancel_jobs, end_refused
+from gpuyard.agent.slurm.handover import Batch, PoolBatch
+from gpuyard.agent.slurm.settle import Memory, Settling
 from gpuyard.agent.upkeep import Upkeep
-from gpuyard.errors import GpuyardError, HostError, Refused
+from gpuyard.errors import GpuyardError, HostError
 from gpuyard.node.home import NodeConfig
 from gpuyard.plan.value import Plan
-from gpuyard.runs.reader import RunReader
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
 from gpuyard.share.records import from_data, to_data
 
-_live_turns: dict[str, dict[str, handover.Turn]] = {}  # by pool and run, for as long as the link lasts
+_memories: dict[str, Memory] = {}  # by pool, for as long as the link lasts
 
 
 class LoginNode:
@@ -51,25 +50,27 @@ class LoginNode:
         text = commands.ask("sinfo", "--noheader", "--Node", "--all", commands.columns(fields))
         yield text, os.environ.get("SBATCH_PARTITION", "")
 
-    def hand_over(self, batch: Any, turns: dict[str, int], may_refuse: bool) -> Iterator[Any]:
-        """Each run's job, and Slurm's words if it refuses. Unless it `may_refuse` all of them, refused runs end."""
-        runs, jobs = list(turns), dict[str, str]()
-        ready = replace(from_data(Batch, batch), python=sys.executable, code=self._put_code())
-        ready = replace(ready, cluster=commands.cluster())
+    def complete(self, batch: Any) -> Iterator[Any]:
+        """The batch, with what only this node knows."""
+        ready = replace(from_data(PoolBatch, batch), python=sys.executable, code=self._put_code())
         Upkeep(NodeConfig(str(self._share.root), self._pool, RESERVE, os.devnull), "").tidy()
-        size = max(1, commands.array_limit()) if len(runs) > 1 else 1
-        for start in range(0, len(runs), size):
-            yield b""  # a sign of life
-            try:
-                jobs |= handover.submit(self._share, ready, {run: turns[run] for run in runs[start : start + size]})
-            except Refused as refusal:
-                if may_refuse and not jobs:
-                    yield jobs, refusal.evidence
-                    return
-                for run in runs[start:]:
-                    end_refused(self._share, RunReader(self._share, run), refusal)
-                break
-        yield jobs, []
+        yield to_data(replace(ready, cluster=commands.cluster()))
+
+    def hand_over(self, batch: Any, turns: dict[str, int], may_refuse: bool) -> Iterator[Any]:
+        """Each run's job, and Slurm's words if it refuses them or their alarm.
+
+        Unless it `may_refuse` all of them, refused runs end.
+        """
+
+        def send(_: Callable[[str], None]) -> Any:
+            sent = dispatch.send(self._share, from_data(Batch, batch), turns)
+            if sent.refusal and may_refuse and not sent.jobs:
+                dispatch.move_markers(self._share, sent.pool, turns, self._pool)  # where the client withdraws them
+                return sent.jobs, sent.refusal.evidence, ""
+            dispatch.end_refused(self._share, sent.refused, sent.refusal)
+            return sent.jobs, [], sent.alarm_fault
+
+        yield from _reporting(send)
 
     def pull(self, plan: Any, secrets: dict[str, str]) -> Iterator[Any]:
         from gpuyard.worker.images.apptainer import pull_to_share
@@ -82,12 +83,16 @@ class LoginNode:
         yield from _reporting(lambda doing: build_ahead(self._share.root, from_data(Plan, plan), secrets, doing))
 
     def settle(self) -> Iterator[Any]:
-        yield to_data(Settling(self._share, self._pool, _live_turns.setdefault(self._pool, {})).run())
+        yield to_data(Settling(self._share, self._pool, _memories.setdefault(self._pool, Memory(self._share))).run())
 
     def release(self, runs: list[str]) -> Iterator[Any]:
         turns = {run: handover.last_turn(self._share, run) for run in runs}
         turns = {run: turn for run, turn in turns.items() if not turn.is_elsewhere()}
-        cancel_jobs([turn.job for turn in turns.values() if turn.job])
+        chains.end_followers(self._share, runs)
+        commands.cancel_jobs([turn.job for turn in turns.values() if turn.job])
+        for name, group in handover.by_submission(turns).items():
+            is_whole = group == [name] or len(group) == len(chains.runs_named(self._share, name))
+            alarm.cancel_alarms(turns[group[0]], [name] if is_whole else [])
         for run, turn in turns.items():
             handover.file_log(self._share, run, turn)
         yield None
@@ -95,7 +100,7 @@ class LoginNode:
     def rehearse(self, options: list[str]) -> Iterator[Any]:
         """Slurm's version, and whether it would take a job with these options, in its own words."""
         version = commands.ask("sbatch", "--version").strip()
-        done = commands.call(["sbatch", "--test-only", *options, "--wrap=true"], env=handover.environment())
+        done = handover.rehearse(options)
         yield version, not done.returncode, " ".join(done.stderr.split())
 
     def which(self, programs: list[str]) -> Iterator[Any]:
@@ -118,7 +123,7 @@ class LoginNode:
         return place
 
 
-def _reporting(work: Callable[[Callable[[str], None]], str | None]) -> Iterator[Any]:
+def _reporting(work: Callable[[Callable[[str], None]], Any]) -> Iterator[Any]:
     """What long work says that it is doing, as bytes, with signs of life in between. Then its result."""
     said = queue.SimpleQueue[str | None]()
     threads = ThreadPoolExecutor(1)

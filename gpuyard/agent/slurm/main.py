@@ -1,4 +1,7 @@
-"""A job's processes: `BUNDLE slurm SHARE`, followed by `head NAME RUN...`, `task RUN STEP` or `ports`."""
+"""A job's processes: `BUNDLE slurm SHARE`, and then one of these.
+
+`head NAME RUN...`, `task RUN STEP`, `alarm POOL NAME COUNT` or `ports`.
+"""
 
 import logging
 import os
@@ -21,6 +24,11 @@ def run_in_job(share: Path, words: Sequence[str], bundle: Path) -> int:
 
         index = int(os.environ.get("SLURM_ARRAY_TASK_ID", "0"))
         return JobHead(share, first, index, rest[index], bundle).run()
+    if role == "alarm":
+        from gpuyard.agent.slurm.settle import ring_alarm
+
+        ring_alarm(share, first, rest[0], int(rest[1]))
+        return 0
     from gpuyard.agent.slurm.task import SlurmTask
 
     try:

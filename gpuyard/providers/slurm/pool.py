@@ -1,6 +1,7 @@
 """A pool that is a part of a Slurm cluster. The share and Slurm are both reached through one link to the login node."""
 
 import functools
+import itertools
 import math
 import threading
 import time
@@ -11,7 +12,7 @@ from typing import Any, NoReturn
 
 from gpuyard.agent.slurm import commands
 from gpuyard.agent.slurm.commands import SlurmJob
-from gpuyard.agent.slurm.handover import Batch
+from gpuyard.agent.slurm.handover import Batch, PoolBatch, by_submission
 from gpuyard.agent.slurm.settle import Findings
 from gpuyard.errors import HostError, Refused, Unreachable
 from gpuyard.plan.offer import Offer
@@ -22,7 +23,7 @@ from gpuyard.providers.slurm import partitions
 from gpuyard.providers.slurm.login import LoginDialer, LoginLink
 from gpuyard.providers.slurm.partitions import Partitions
 from gpuyard.providers.slurm.reasons import waiting_for
-from gpuyard.providers.slurm.request import sbatch_options
+from gpuyard.providers.slurm.request import alarm_options, run_options
 from gpuyard.remote.connection import NodeAccess
 from gpuyard.remote.link import CALL_S
 from gpuyard.remote.route import find_route
@@ -45,6 +46,8 @@ class SlurmPoolClient:
         self.name = name
         self._pool = pool
         self._warn = warn
+        self._target, self._access = target, access
+        self._others: dict[str, SlurmPoolClient] = {}
         find = None
         if pool.login:
             root = target.project.root if target.project else Path.cwd()
@@ -110,12 +113,15 @@ class SlurmPoolClient:
         )
 
     def close(self) -> None:
-        self._link.close()
+        for client in (self, *self._others.values()):
+            client._link.close()
 
     def prepare(self, plan: Plan, secrets: dict[str, str], doing: Callable[[str], None]) -> str:
         def say(what: str) -> None:
             doing(f"On the login node: {what}")
 
+        if plan.after:  # one that it follows may have no job for Slurm to wait for
+            self.wake()
         if plan.image:
             plan = replace(plan, image_digest=self._call("pull", to_data(plan), secrets, doing=say))
         if plan.packages:
@@ -128,7 +134,7 @@ class SlurmPoolClient:
         return plan.image_digest
 
     def check(self, plan: Plan) -> None:
-        self._batch(plan)
+        run_options(plan, self._pool, self._partitions)
 
     def hand_over(self, plans: Sequence[Plan]) -> None:
         self._hand_over(plans[0], {plan.id: 0 for plan in plans}, may_refuse=True)
@@ -149,7 +155,12 @@ class SlurmPoolClient:
         return reach_worker(self.share, self._link.dialer, run, rank)
 
     def _hand_over(self, plan: Plan, turns: Mapping[str, int], may_refuse: bool) -> None:
-        jobs, refusal = self._call("hand_over", to_data(self._batch(plan)), turns, may_refuse)
+        jobs, refusal, alarm_fault = self._call("hand_over", to_data(self._batch(plan)), turns, may_refuse)
+        if alarm_fault:
+            self._warn(
+                "Slurm refuses the small job that would move the run to its next pool after its `queue_timeout`, "
+                f"so only a client can. {alarm_fault}"
+            )
         if refusal:
             step = "Check the pool's `partition`, `account`, `qos` and `options`, and the job's size."
             raise Refused("Slurm refuses the job.", evidence=refusal, next_step=step)
@@ -158,20 +169,39 @@ class SlurmPoolClient:
 
     def _send_unsent(self, turns: Mapping[str, int]) -> None:
         """Their client died before Slurm had them."""
-        groups: dict[str, dict[str, int]] = {}
-        for run, turn in turns.items():
-            groups.setdefault(layout.sweep_of(run) if layout.is_trial(run) else run, {})[run] = turn
-        for group in groups.values():
-            if plan := unseal(Plan, read_one(self.share, layout.RunPaths(next(iter(group))).plan)):
+        for runs in by_submission(turns).values():
+            if plan := unseal(Plan, read_one(self.share, layout.RunPaths(runs[0]).plan)):
                 try:
-                    self._hand_over(plan, group, may_refuse=False)
+                    self._hand_over(plan.on(self.name), {run: turns[run] for run in runs}, may_refuse=False)
                 except Refused as refusal:  # the stack file has changed since
                     self._warn(f"{plan.sweep or plan.id} cannot be given to Slurm. {refusal}")
 
     def _batch(self, plan: Plan) -> Batch:
-        pool = self._pool
-        options = sbatch_options(plan.shape, plan.timeout_s, pool, self._partitions)
-        return Batch(self.name, options, pool.prelude, pool.scratch or "", pool.interface or "")
+        """With the later pools' too, as far as the stack has them, since a job moves its run with no client there."""
+        known = itertools.takewhile(self._target.stack.pools.__contains__, plan.pools[1:])
+        clients = [self, *map(self._other, known)]
+        first, *later = (
+            client._pool_batch(plan.on(client.name), following)
+            for client, following in itertools.zip_longest(clients, clients[1:])
+        )
+        return Batch(**vars(first), later=later)
+
+    def _pool_batch(self, plan: Plan, following: "SlurmPoolClient | None") -> PoolBatch:
+        pool, options = self._pool, run_options(plan, self._pool, self._partitions)
+        batch = PoolBatch(self.name, options, pool.prelude, pool.scratch or "", pool.interface or "")
+        if following and plan.queue_timeout_s:
+            batch = replace(batch, alarm_options=alarm_options(following._pool, following._partitions))
+        return from_data(PoolBatch, self._call("complete", to_data(batch)))
+
+    def _other(self, name: str) -> "SlurmPoolClient":
+        """A pool that is reached in the same way uses this one's link, which spares a sign-in."""
+        if name not in self._others:
+            pool = self._target.stack.pools[name]
+            assert isinstance(pool, SlurmPool)
+            other = self._others[name] = SlurmPoolClient(self._target, name, pool, self._access, self._warn)
+            if all(getattr(pool, key) == getattr(self._pool, key) for key in ("login", "share", "prelude", "python")):
+                other._link = self._link
+        return self._others[name]
 
     @functools.cached_property
     def _partitions(self) -> Partitions:

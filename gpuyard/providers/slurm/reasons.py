@@ -15,7 +15,7 @@ _REASONS = [
     (r"JobHeldAdmin|JobHoldMaxRequeue", "it is held, until an administrator releases it"),
     (r".*requeued.held", "its launch failed, and it is held until `scontrol release {job}`"),
     (r"DependencyNeverSatisfied", f"it depends on a job that has failed, {_NEVER}"),
-    (r"Dependency", "it depends on another job"),
+    (r"Dependency", "it follows another job, for its `after`, its sweep's `parallel` or the pool's `options`"),
     (r"JobArrayTaskLimit", "as many runs of its sweep are running as may"),
     (
         r"ReqNodeNotAvail.*[Mm]aint.*",

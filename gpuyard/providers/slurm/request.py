@@ -6,15 +6,43 @@ from collections.abc import Sequence
 from gpuyard import wording
 from gpuyard.agent.slurm.commands import seconds
 from gpuyard.errors import Refused
-from gpuyard.plan.value import Shape
+from gpuyard.plan.value import Plan, Shape
 from gpuyard.providers.slurm.partitions import Partitions
 from gpuyard.spec.slurm import SlurmPool
 
+NORMAL_NICE = 100  # what a bare `--nice` gives. Users can only lower a priority, so `high` needs this room above it
+_NICE_STEPS = {"high": -NORMAL_NICE, "normal": 0, "low": 10_000}
+_MOST_NICE = 2**31 - 3
+_ALARM_MINUTES = 5
 SPARE_S = 15 * 60  # beyond a job's `timeout`, which counts neither its start nor the saving of its files
 
 _MEMORY = ("--mem", "--mem-per-cpu", "--mem-per-gpu")
 _CPUS = ("--cpus-per-task", "-c", "--cpus-per-gpu")
 _BY_GPU = ("--cpus-per-gpu", "--mem-per-gpu", "--gpu-bind", "--gpu-freq")  # with which a job without GPUs would fail
+
+
+def run_options(plan: Plan, pool: SlurmPool, partitions: Partitions) -> list[str]:
+    either = [value for value in _values(pool.options, "--dependency", "-d")[-1:] if "?" in value]
+    if either and (plan.after or (plan.search and plan.search.parallel)):
+        raise Refused(
+            f"Slurm cannot add `{'after' if plan.after else 'parallel'}` to the pool's dependency `{either[0]}`.",
+            next_step="Take the `?` out of the pool's `options`: with commas, all of several must be met.",
+        )
+    options = sbatch_options(plan.shape, plan.timeout_s, pool, partitions)
+    return [*(one for one in options if _name(one) != "--nice"), f"--nice={nice(plan.priority, pool)}"]
+
+
+def alarm_options(pool: SlurmPool, partitions: Partitions) -> list[str]:
+    """For a job that needs one CPU for a moment."""
+    minutes = min(_ALARM_MINUTES, math.ceil((partitions.max_time_s or 60 * _ALARM_MINUTES) / 60))
+    options = sbatch_options(Shape(cpus=1), 0, pool, partitions)
+    return [*(one for one in options if _name(one) not in ("--time", "-t", "--time-min")), f"--time={minutes}"]
+
+
+def nice(priority: str, pool: SlurmPool) -> int:
+    """A `--nice` in the pool's options is that of `normal`. Only if it is negative may the user go below 0."""
+    normal = int(next(reversed(_values(pool.options, "--nice")), "") or NORMAL_NICE)
+    return max(-_MOST_NICE if normal < 0 else 0, min(normal + _NICE_STEPS[priority], _MOST_NICE))
 
 
 def sbatch_options(shape: Shape, timeout_s: float, pool: SlurmPool, partitions: Partitions) -> list[str]:

@@ -1,6 +1,7 @@
 """What needs no cluster: reading Slurm's text, the request to sbatch, and what becomes of an interrupted run."""
 
 import os
+import random
 import signal
 import subprocess
 from dataclasses import replace
@@ -8,15 +9,19 @@ from dataclasses import replace
 import pytest
 from pydantic import ValidationError
 
-from gpuyard.agent.slurm import allocation, endings
+from gpuyard.agent.slurm import allocation, closing, endings
 from gpuyard.agent.slurm.commands import SlurmJob, parse_jobs, seconds
+from gpuyard.agent.slurm.handover import Batch, PoolBatch
 from gpuyard.agent.slurm.scripts import after_prelude, batch_script
-from gpuyard.plan.value import Plan, Shape
+from gpuyard.agent.slurm.waits import Wait, jobs_ahead, pause_s
+from gpuyard.errors import Refused
+from gpuyard.plan.value import Fallback, Plan, Shape
 from gpuyard.providers.slurm.partitions import read_partitions
 from gpuyard.providers.slurm.reasons import waiting_for
-from gpuyard.providers.slurm.request import sbatch_options
+from gpuyard.providers.slurm.request import alarm_options, nice, run_options, sbatch_options
 from gpuyard.runs.journal import Exit, Held, Step, StoredRun
 from gpuyard.runs.transitions import placed_on, taken_away
+from gpuyard.share.records import seal, unseal
 from gpuyard.spec.slurm import SlurmPool
 
 SINFO = """\
@@ -83,11 +88,93 @@ def test_a_shape_becomes_options_of_sbatch(shape, timeout_s, fields, expected):
         ("--output x", "logs"),
         ("ib", "not an"),
         ("-C a -t 5", "several"),
+        ("--nice=very", "whole number"),
     ],
 )
 def test_an_option_that_would_undo_gpuyards_own_is_refused(option, words):
     with pytest.raises(ValidationError, match=words):
         pool(options=[option])
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ([], [0, 100, 10_100]),
+        (["--nice"], [0, 100, 10_100]),
+        (["--nice=0"], [0, 0, 10_000]),
+        (["--nice=5", "--nice 500"], [400, 500, 10_500]),
+        (["--nice=-50"], [-150, -50, 9950]),
+    ],
+)
+def test_priorities_lie_around_the_pools_nice_and_ask_for_no_privilege_that_it_does_not(options, expected):
+    assert [nice(priority, pool(options=options)) for priority in ("high", "normal", "low")] == expected
+    asked = run_options(Plan("run", "run", "true"), pool(options=options), read_partitions(SINFO, pool(), ""))
+    assert [option for option in asked if "nice" in option] == [f"--nice={expected[1]}"]
+
+
+def test_a_wait_is_joined_with_the_pools_own_unless_slurm_has_no_words_for_that():
+    options = ["-dafterok:1", "--dependency=singleton", "--begin=22:00"]
+    assert Wait().added_to(options) == options
+    joined = ["--begin=now+15", "--begin=22:00", "--dependency=singleton,afterany:7:8_2"]
+    assert Wait(["7", "8_2"], 15).added_to(options) == joined
+    assert [pause_s(waits) for waits in (0, 1, 6, 10**6)] == [15, 30, 900, 900]
+
+    either, partitions = pool(options=["-d afterok:1?afterok:2"]), read_partitions(SINFO, pool(), "")
+    run_options(Plan("run", "run", "true"), either, partitions)
+    with pytest.raises(Refused, match="cannot add `after`"):
+        run_options(Plan("run", "run", "true", after=["other"]), either, partitions)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "members", "parallel", "expected"),
+    [
+        ([9, 9], 9, 0, []),
+        ([9, 9], 9, 4, ["1"]),
+        ([2, 2, 2], 2, 4, ["1"]),
+        ([1, 1], 1, 3, []),
+        ([1, 1, 1, 1], 1, 3, ["1"]),
+        ([9, 1], 1, 3, ["0"]),
+        ([1, 1, 1], 9, 2, ["1", "2"]),
+    ],
+)
+def test_a_sweeps_next_job_follows_those_whose_place_it_takes(sizes, members, parallel, expected):
+    assert jobs_ahead([(str(job), size) for job, size in enumerate(sizes)], members, parallel) == expected
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_however_a_sweep_is_cut_and_whichever_trial_ends_first_no_more_than_parallel_run(seed):
+    draw = random.Random(seed)
+    for _ in range(50):
+        trials, size, parallel = draw.randint(1, 30), draw.randint(1, 8), draw.randint(1, 8)
+        left, ahead = {}, {}
+        for start in range(0, trials, size):
+            members = min(size, trials - start)
+            ahead[start] = jobs_ahead(list(left.items()), members, parallel)
+            left[start] = members
+        while any(left.values()):
+            free = [job for job in left if left[job] and not any(left[other] for other in ahead[job])]
+            assert 0 < sum(min(left[job], parallel) for job in free) <= parallel, (trials, size, parallel)
+            left[draw.choice(free)] -= 1
+
+
+def test_a_stored_batch_knows_how_to_submit_to_each_later_pool():
+    later = [PoolBatch("b", ["-Cb"], "module load b"), PoolBatch("c", ["-Cc"])]
+    batch = unseal(Batch, seal(Batch("a", ["-Ca"], alarm_options=["-Cb"], later=later)))
+    assert batch.on("b") == Batch("b", ["-Cb"], "module load b", later=later[1:])
+    assert batch.on("b").on("a") is None
+
+
+def test_the_job_that_watches_a_queue_timeout_is_small_and_short():
+    large = pool(options=["-t 2-0", "--cpus-per-gpu=8", "-Cib"])
+    options = alarm_options(large, read_partitions(SINFO, large, ""))
+    assert " ".join(options[2:]) == "--ntasks=1 --nodes=1 --ntasks-per-node=1 --cpus-per-task=1 -Cib --time=5"
+
+
+def test_a_missed_deadline_moves_a_run_that_has_another_pool():
+    cause, plan = endings.end_of("7", SlurmJob("7", "DEADLINE"), None), Plan("run", "run", "true")
+    assert closing.step_after(None, StoredRun(plan), cause, {}).outcome.reason == "capacity"
+    step = closing.step_after(None, StoredRun(replace(plan, fallbacks=[Fallback("main")])), cause, {})
+    assert (step.phase, [move.to for move in step.moves]) == ("queued", ["main"])
 
 
 def test_workers_that_may_share_a_node_ask_for_whole_cores():

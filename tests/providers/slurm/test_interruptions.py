@@ -28,11 +28,6 @@ def start(project, site, *settings, **pool):
     return project.json("train", "--detach", *(f"--set={one}" for one in settings))
 
 
-def until_ended(project):
-    """With no client."""
-    until(lambda: not any(project.share.glob("pools/*/active/*")), 300, "all runs to end")
-
-
 def history(project, run):
     return [(attempt["result"], attempt["message"]) for attempt in project.json("status", run["id"])["history"]]
 
@@ -54,7 +49,7 @@ def test_preemption_and_the_time_limit_lead_to_a_new_attempt_from_the_checkpoint
     project.until_logged(preempted[0]["id"], "training", rank=1)
     before = site.calls()
     site.cluster.run("sbatch", "-w", "n2,n3", "--exclusive", "-o", "/dev/null", "--wrap=true", user="other", cwd="/")
-    until_ended(project)
+    site.until_ended()
 
     assert site.calls() == before
     for run in preempted:
@@ -95,7 +90,7 @@ def test_after_a_node_has_failed_no_attempt_starts_while_a_worker_of_the_last_ma
     finally:
         for pid in frozen:
             os.kill(pid, signal.SIGCONT)
-    until_ended(project)
+    site.until_ended()
 
     ended = project.json("status", run["id"])
     assert [attempt["result"] for attempt in ended["history"]] == ["node_lost", "succeeded"]
