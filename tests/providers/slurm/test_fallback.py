@@ -6,32 +6,43 @@ MAIN = {"main": {"partition": "main", "prelude": "export WHERE=main"}}
 BOTH = ["default", "main"]
 
 
-def test_a_run_that_was_evicted_three_times_goes_on_in_its_next_pool_from_its_checkpoints(project, site):
+def test_a_run_that_was_evicted_three_times_goes_on_in_its_next_pool_and_its_followers_wait_on(project, site):
+    go, no_requeue = project.scratch / "go", project.scratch / "no-requeue"
+    site.stand_before("scontrol", f'[ "$1 $2" = "requeue $(cat {no_requeue})" ] && exit 1')
     site.declare(partition="scavenge", options=["-w n1"], others=MAIN)
     project.job(
-        """
-        [ -n "$WHERE" ] && exec ls "$GPUYARD_CHECKPOINTS"
-        touch "$GPUYARD_CHECKPOINTS/$GPUYARD_ATTEMPT"; echo started; sleep 600
+        f"""
+        touch "$GPUYARD_CHECKPOINTS/$GPUYARD_ATTEMPT"; ls "$GPUYARD_CHECKPOINTS"; echo "started $WHERE"
+        until [ -e {go} ]; do sleep 0.1; done
         """,
         pool=BOTH,
         queue_timeout="off",
     )
     run = project.json("train", "--detach")
-    project.job("true", after=run["id"], pool="main")
-    follower = project.submit()
+    project.job(f"test -e {go}", after=run["id"], pool="main", queue_timeout="40s")
+    replaced = project.json("train", "--detach")
+    requeued = project.json("train", "--detach", "--set=sweep.N=[1,2]", "--set=search.parallel=1")
+    no_requeue.write_text(replaced["slurm_job"])
     for attempt in (1, 2, 3):
         project.until_logged(run["id"], "started", attempt=attempt)
         site.cluster.run("sbatch", "-w", "n1", "--exclusive", "-o", "/dev/null", "--wrap=true", user="other", cwd="/")
+    assert project.until_logged(run["id"], "started", attempt=4).split() == ["1", "2", "3", "4", "started", "main"]
+
+    def waiting_for_a_new_job():
+        rows = site.cluster.run("squeue", "-h", "-r", "-t", "PENDING", "-o", "%E").splitlines()
+        return [row for row in rows if row.startswith("afterany") and f":{run['slurm_job']}(" not in row]
+
+    until(lambda: len(waiting_for_a_new_job()) == 3)
+    go.touch()
     site.until_ended()
     until(lambda: not site.cluster.jobs(), what="the first pool's job to be gone")
 
-    ended = project.json("status", run["id"])
-    assert [(one["pool"], one["result"]) for one in ended["history"]] == [
-        *[("default", "node_lost")] * 3,
-        ("main", "succeeded"),
-    ]
-    assert project.log(run["id"], attempt=4).split() == ["1", "2", "3"]
-    assert project.json("status", follower)["state"] == "succeeded"
+    ended = {one["id"]: one for one in project.json("runs")}
+    history = [(one["pool"], one["result"]) for one in ended[run["id"]]["history"]]
+    assert history == [*[("default", "node_lost")] * 3, ("main", "succeeded")]
+    assert {one["state"] for one in ended.values()} == {"succeeded"}
+    keeps_job = [ended[one["id"]]["slurm_job"] == one["slurm_job"] for one in (*requeued, replaced)]
+    assert keeps_job == [True, True, False]
 
 
 def test_a_sweep_that_waits_past_its_queue_timeout_moves_as_one_array(project, site):

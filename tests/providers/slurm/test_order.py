@@ -88,29 +88,6 @@ def test_a_job_finds_out_that_the_one_before_was_cancelled_in_slurm(project, sit
     assert project.json("status", second["id"])["message"] == f"It was to follow {first['id']}, which was cancelled."
 
 
-def test_a_run_waits_on_when_the_one_before_goes_on_in_a_new_job_and_uses_none_of_its_queue_timeout(project, site):
-    (go, wait), no_requeue = gate(project), project.scratch / "no-requeue"
-    site.stand_before("scontrol", f'[ "$1" = requeue ] && grep -qx "$2" {no_requeue} && exit 1')
-    first = submit(project, f"echo started; {wait}")
-    requeued = submit(project, f"test -e {go}", after=first["id"], sweep={"N": ["1", "2"]}, search={"parallel": 1})
-    replaced = submit(project, f"test -e {go}", after=first["id"], queue_timeout="45s")
-    no_requeue.write_text(f"{first['slurm_job']}\n{replaced['slurm_job']}\n")
-    project.until_logged(first["id"], "started")
-    site.cluster.run("scancel", "--full", "--signal=TERM", first["slurm_job"], user="ml")  # as when a node shuts down
-    project.until_logged(first["id"], "started", attempt=2)
-
-    def waiting():
-        rows = site.cluster.run("squeue", "-h", "-r", "-t", "PENDING", "-o", "%E").splitlines()
-        return [row for row in rows if row.startswith("afterany") and f":{first['slurm_job']}(" not in row]
-
-    until(lambda: len(waiting()) == 3, what="all three to wait for the new job")
-    go.touch()
-    site.until_ended()
-    ended = [project.json("status", run["id"]) for run in (*requeued, replaced)]
-    assert [(run["state"], run["attempts"]) for run in ended] == [("succeeded", 1)] * 3
-    assert [run["slurm_job"] for run in ended[:2]] == [run["slurm_job"] for run in requeued]
-
-
 def test_parallel_holds_within_an_array_and_across_several(project, site):
     site.stand_before("scontrol", '[ "$1" = show ] && { $real "$@" | sed "/^MaxArraySize/s/1001/3/"; exit; }')
     count = project.scratch / "count"
