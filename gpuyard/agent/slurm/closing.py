@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import signal
 from collections.abc import Mapping
+from dataclasses import replace
 
 from gpuyard.agent.slurm.handover import Turn, file_log
 from gpuyard.pools.worker_beats import beat_name
-from gpuyard.runs.journal import Outcome, Step, StoredRun
+from gpuyard.runs.journal import Exit, Outcome, Step, StoredRun
 from gpuyard.runs.liveness import Progress
 from gpuyard.runs.transitions import taken_away, without_nodes
 from gpuyard.share import layout
@@ -17,7 +19,15 @@ def step_after(share: DiskShare, run: StoredRun, cause: Outcome | None, lost: Ma
     may_move = cause and cause.reason == "capacity" and run.plan.fallbacks and not run.cancel
     if cause and may_move and (moved := without_nodes(run, cause.message, [], "", may_pass=False)):
         return moved
+    if cause and cause.reason == "node_lost":
+        lost_exits = {rank: replace(one, reason="node_lost") for rank, one in run.exits.items() if died_of_term(one)}
+        run = replace(run, exits=run.exits | lost_exits)
     return taken_away(run, cause, lost, has_checkpointed=run.is_placed and _has_checkpointed(share, run))
+
+
+def died_of_term(record: Exit) -> bool:
+    """Slurm signals a job's processes one by one, so a command may die of it before its supervisor has heard."""
+    return record.reason in ("exit", "setup") and record.code == 128 + signal.SIGTERM
 
 
 def retire(share: DiskShare, run: StoredRun, turn: Turn) -> None:

@@ -96,8 +96,7 @@ class JobHead:
         reason = run.step.outcome.reason if run.step.outcome else ""
         if reason != "succeeded" or run.plan.sweep:  # the last trial ends a sweep, of which another may have failed
             chains.end_followers(self._share, [run.id])
-        if self._leaving.has_begun:
-            commands.cancel_jobs([self._job])
+        self._leaving.call_off()
         return int(reason not in ("succeeded", "cancelled", "pruned"))
 
     def _is_here(self, run: StoredRun) -> bool:
@@ -199,7 +198,8 @@ class JobHead:
         endings_seen, cause = {record.reason for record in run.exits.values()}, self._cause
         if not cause and not run.cancel and (run.unfinished or endings_seen != {"succeeded"}):
             launch.wait()
-            if run.unfinished or endings_seen & {"node_lost", "declined"}:
+            was_signalled = any(map(closing.died_of_term, run.exits.values()))
+            if run.unfinished or was_signalled or endings_seen & {"node_lost", "declined"}:
                 cause = self._ask_why()
             else:
                 cause = endings.interruption(self._job, None, self._log(), self._restarts)

@@ -20,8 +20,8 @@ class Leaving:
     def __init__(self, share: DiskShare, run_id: str, turn: Turn, job: str, restarts: int) -> None:
         self._share, self._run_id, self._turn = share, run_id, turn
         self._job, self._restarts = job, restarts
-        self.has_begun = False
-        self._is_requeued = False
+        self._has_begun = self._is_requeued = False
+        self._successors: list[str] = []
 
     def go_on(self, run: StoredRun) -> None:
         """In whichever pool the run is now."""
@@ -46,9 +46,9 @@ class Leaving:
 
     def requeue(self, is_early: bool = False) -> None:
         """Where a site forbids that, a new job takes this one's place."""
-        if self.has_begun or not self._turn.handover:
+        if self._has_begun or not self._turn.handover:
             return
-        self.has_begun = True
+        self._has_begun = True
         log.info(endings.LEAVING_MARK)
         # A node that was cut off may come back while the job already runs elsewhere.
         if not (job := commands.job_with(self._job)):
@@ -66,16 +66,21 @@ class Leaving:
                 batch = self._turn.handover.batch
                 batch = replace(batch, waits=batch.waits + is_early)
                 with contextlib.suppress(GpuyardError, OSError):
-                    if not dispatch.send(self._share, batch, {self._run_id: self._turn.number}, is_in_job=True).refusal:
+                    sent = dispatch.send(self._share, batch, {self._run_id: self._turn.number}, is_in_job=True)
+                    self._successors += sent.jobs.values()
+                    if not sent.refusal:
                         handover.file_log(self._share, self._run_id, self._turn)
 
+    def call_off(self) -> None:
+        """On TERM a job is requeued, or gets a successor, before the step that may end or move its run."""
+        commands.cancel_jobs([*self._successors, self._job] if self._has_begun else [])
+
     def _move(self, run: StoredRun) -> None:
-        """The job may have been requeued, or have got a successor, before the step that moved its run."""
-        unwanted = [self._job] if self.has_begun else []
         with contextlib.suppress(GpuyardError, OSError):
             last = handover.last_turn(self._share, run.id)
-            if last.handover and last.pool != run.plan.pool:
-                unwanted[:0] = [last.job] if last.job not in ("", self._job) else []
+            if last.pool == run.plan.pool:  # its successor was refused, or a client was quicker
+                self._successors = [job for job in self._successors if job != last.job]
+            elif last.handover:
                 dispatch.send_moved(self._share, [run], {run.id: last}, is_in_job=True)
             handover.file_log(self._share, run.id, self._turn)
-        commands.cancel_jobs(unwanted)
+        self.call_off()

@@ -21,6 +21,7 @@ from gpuyard.providers.slurm.reasons import waiting_for
 from gpuyard.providers.slurm.request import alarm_options, nice, run_options, sbatch_options
 from gpuyard.runs.journal import Exit, Held, Step, StoredRun
 from gpuyard.runs.transitions import placed_on, taken_away
+from gpuyard.share.disk import DiskShare
 from gpuyard.share.records import seal, unseal
 from gpuyard.spec.slurm import SlurmPool
 
@@ -275,6 +276,13 @@ def test_only_a_run_that_writes_checkpoints_may_be_interrupted_without_end():
 def test_what_a_worker_did_before_the_interruption_stands():
     assert attempts_until_the_end(endings.preempted("7"), True, Exit("succeeded")) == (1, "succeeded")
     assert attempts_until_the_end(endings.preempted("7"), True, Exit("exit", code=3)) == (1, "exit")
+
+
+def test_a_command_that_slurms_term_reached_before_its_supervisor_has_not_failed(tmp_path):
+    run = StoredRun(Plan("run", "run", "true"))
+    run = replace(run, step=placed_on(run, ["g1"]), held={0: Held("", [], [])}, exits={0: Exit("exit", code=143)})
+    assert closing.step_after(DiskShare(tmp_path), run, endings.preempted("7"), {}).phase == "queued"
+    assert closing.step_after(DiskShare(tmp_path), run, None, {}).outcome.reason == "exit"
 
 
 def test_gpus_that_cgroups_have_renumbered_are_passed_on_as_given_and_never_shared():
