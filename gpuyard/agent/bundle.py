@@ -36,9 +36,16 @@ class Bundle:
     digest: str
 
     def archive(self, comment: bytes = b"") -> bytes:
+        buffer = io.BytesIO(self._deflated)
+        with zipfile.ZipFile(buffer, "a") as archive:
+            archive.comment = comment
+        return buffer.getvalue()
+
+    @functools.cached_property
+    def _deflated(self) -> bytes:
+        """Made once, for the share and for each host that lacks it."""
         buffer = io.BytesIO()
         with zipfile.ZipFile(buffer, "w") as archive:
-            archive.comment = comment
             for name, content in self.files.items():
                 archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
         return buffer.getvalue()

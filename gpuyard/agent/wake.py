@@ -1,18 +1,14 @@
 """Wake a node's agent, and start one if none runs. This runs on the node, called by a client."""
 
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpuyard.agent import loader
-from gpuyard.agent.bundle import comment_of
 from gpuyard.errors import HostError
 from gpuyard.node.home import Home, NodeConfig
 from gpuyard.node.local_files import ring
-from gpuyard.pools.heartbeats import Beat
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
 from gpuyard.share.protocol import CACHED_S, read_one
@@ -24,8 +20,18 @@ START_S = 30.0
 
 def wake(config: NodeConfig, environment: Mapping[str, str]) -> None:
     home = Home(Path(config.home))
-    if ring(home.bell, WAKE):
-        return
+    if not ring(home.bell, WAKE):
+        _start(config, home, environment)
+
+
+def _start(config: NodeConfig, home: Home, environment: Mapping[str, str]) -> None:
+    # Most calls find an agent, and these imports would double the time that the link takes to start.
+    import subprocess
+
+    from gpuyard.agent import loader
+    from gpuyard.agent.bundle import comment_of
+    from gpuyard.pools.heartbeats import Beat
+
     # After a change of `scratch`, the agent in the old folder serves until it is idle. Two must never run.
     last = unseal(Beat, read_one(DiskShare(Path(config.share)), layout.PoolPaths(config.pool).beat(config.node)))
     if last and last.home and ring(Home(Path(last.home)).bell, WAKE):

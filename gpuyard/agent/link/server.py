@@ -1,4 +1,7 @@
-"""Answer a client's calls. Each is a JSON frame `[name, arguments...]`, which data frames may follow."""
+"""Answer a client's calls. Each is a JSON frame `[name, arguments...]`, which data frames may follow.
+
+Every command waits for this to start, so what only some calls need is imported by those.
+"""
 
 import contextlib
 import hashlib
@@ -10,8 +13,6 @@ from typing import Any, BinaryIO
 from gpuyard.agent.link import frames
 from gpuyard.agent.wake import WAKE, wake
 from gpuyard.errors import HostError, ShareNotMounted
-from gpuyard.node import hardware
-from gpuyard.node.examine import examine
 from gpuyard.node.home import Home, NodeConfig
 from gpuyard.node.local_files import ring
 from gpuyard.share import layout
@@ -144,9 +145,13 @@ class _Server:
             yield to_data(item) if isinstance(item, FileEnd) else item
 
     def probe(self) -> Iterator[Any]:
+        from gpuyard.node import hardware
+
         yield to_data(hardware.discover())
 
     def examine(self, scratch: str | None, with_docker: bool) -> Iterator[Any]:
+        from gpuyard.node.examine import examine
+
         yield to_data(examine(self._share.root, Path(scratch or DEFAULT_SCRATCH).expanduser(), with_docker))
 
     def ring(self, home: str) -> Iterator[Any]:
