@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 import shutil
@@ -18,6 +19,7 @@ runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ["NO_GCE_CHECK"] = "true"  # or TensorFlow asks a metadata address whether it is in a cloud
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(100_000)  # as in the command line: most objects come from imports, and are never garbage
 
 
 @pytest.hookimpl(wrapper=True)
@@ -42,17 +44,22 @@ def project():
     """Not under `tmp_path`, which only its owner can enter: some hosts in the tests are another user."""
     scratch = Path(tempfile.mkdtemp(prefix="gpuyard-test-")).resolve()
     scratch.chmod(0o755)
-    project = Project(scratch)
+    project = Project(scratch, forks=True)
     yield project
     project.close()
     open_up(scratch)
     shutil.rmtree(scratch, ignore_errors=True)
 
 
+@pytest.fixture(scope="session")
+def bundles(tmp_path_factory):
+    return tmp_path_factory.mktemp("bundles")
+
+
 @pytest.fixture
-def lab(project):
+def lab(project, bundles):
     find_sshd()
-    lab = Lab(project)
+    lab = Lab(project, bundles)
     yield lab
     lab.close()
 

@@ -5,7 +5,8 @@ import json
 from tests.support.project import until
 
 EVENTS = """
-    import os, time
+    import os, time, sys
+    sys.modules["tensorflow"] = None  # TensorBoard would import it, which takes seconds, and writes the same without
     from tensorboard.summary import Writer
 
     def log(folder, step, **values):

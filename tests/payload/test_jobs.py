@@ -7,11 +7,14 @@ import pytest
 from trainer.options import SAMPLE
 
 from tests.payload.samples import PAYLOAD, dataset
+from tests.support.ci import leave_to_ci
 from tests.support.docker import IMAGE
 
 
 @pytest.mark.parametrize("sync", ["allreduce", "average", "elastic"])
 def test_each_way_of_synchronising_trains_on_two_nodes(project, rig, sync):
+    if sync == "elastic":
+        leave_to_ci("test_train.py has two workers synchronise in this way")
     project.local(nodes=2, gpus=1)
     out = project.root / "fetched"
     run = project.json("train", PAYLOAD / "jobs" / f"{sync}.yaml", "--out", out)

@@ -19,6 +19,7 @@ from pathlib import Path
 import pytest
 
 from gpuyard import __version__
+from tests.support.ci import leave_to_ci
 from tests.support.project import GUARD, ROOT, Project, end_processes_under, processes_under, until
 
 RELEASES = {
@@ -74,11 +75,6 @@ def side_by_side(release, question):
         return tuple(threads.map(question, (release, TODAY)))
 
 
-def leave_to_ci(reason):
-    if not os.environ.get("GPUYARD_TEST_NO_SKIPS"):
-        pytest.skip(f"{reason}, so only CI runs this")
-
-
 def newest_unless_in_ci(release):
     """For tests of what a release offers. Each release passed them against the one before, and neither can change."""
     if release.version != list(RELEASES)[-1]:
@@ -103,7 +99,7 @@ def scratch_project():
     """For fixtures that outlive one test."""
     with (
         tempfile.TemporaryDirectory(prefix="gpuyard-test-", ignore_cleanup_errors=True) as scratch,
-        contextlib.closing(Project(Path(scratch).resolve())) as project,
+        contextlib.closing(Project(Path(scratch).resolve(), forks=True)) as project,
     ):
         yield project
 

@@ -11,7 +11,7 @@ import pytest
 from tests.infra.stack_files import shipped
 from tests.release.releases import newest_unless_in_ci, scratch_project, side_by_side
 from tests.release.surfaces import lost_keys
-from tests.support.project import until
+from tests.support.project import GUARD, until
 
 # test_azure.py and test_pulumi_state.py compare the first five. `spark-ui` needs a live Spark, which is slow to start.
 # `schema` prints a JSON Schema, which test_names.py compares.
@@ -65,7 +65,10 @@ def ask_everything(code, project):
     for verb in ("wait", "logs", "fetch", "report", "debug"):
         ask(verb, run)
     documents["run.json"] = json.loads((project.root / folders["none"] / "run.json").read_text())
-    documents["tensorboard"] = first_document(client, "tensorboard", run, "--port", "0")
+    # TensorBoard would import TensorFlow, which takes seconds, and serves without it.
+    stub = project.write("../stubs/tensorflow.py", "raise ImportError")
+    no_tensorflow = {"PYTHONPATH": f"{GUARD}:{stub.parent}"}
+    documents["tensorboard"] = first_document(client, "tensorboard", run, "--port", "0", env=no_tensorflow)
 
     live = client.submit("endless.yaml")
     until(lambda: ask("status", live)["state"] == "running")
@@ -93,9 +96,9 @@ def ask_everything(code, project):
     return Answers(documents, variables, project.env)
 
 
-def first_document(client, *arguments):
+def first_document(client, *arguments, env):
     """Of a verb that goes on until it is ended."""
-    process, text = client.start(*arguments, "--json"), ""
+    process, text = client.start(*arguments, "--json", env=env), ""
     while not text.endswith("\n}\n") and (line := process.stdout.readline()):
         text += line
     process.send_signal(signal.SIGTERM)

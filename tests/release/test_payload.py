@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.release.releases import TODAY, leave_to_ci, scratch_project
+from tests.release.releases import TODAY, scratch_project
+from tests.support.ci import leave_to_ci
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reason="needs TensorFlow")
 

@@ -7,7 +7,7 @@ import pytest
 
 from gpuyard.remote.dialer import Dialer
 from gpuyard.remote.route import find_route
-from tests.remote.site import QUICK, Site
+from tests.remote.site import Site
 
 
 @pytest.fixture(scope="package")
@@ -21,19 +21,6 @@ def site():
             yield site
     finally:
         shutil.rmtree(folder)
-
-
-@pytest.fixture(scope="package")
-def cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
-
-
-@pytest.fixture
-def lab(lab, cache):
-    """Its hosts share one copy of the bundle, which takes most of a second to compile, and exchange keys quickly."""
-    add = lab.add
-    lab.add = lambda env=(), **more: add(env={"XDG_CACHE_HOME": cache, **dict(env)}, KexAlgorithms=QUICK, **more)
-    return lab
 
 
 @pytest.fixture(params=["fabric", "openssh"])

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.project import GUARD, ROOT, until
-from tests.support.sshd import UID, Sshd, free_port, listens, make_key
+from tests.support.sshd import QUICK, UID, Sshd, free_port, listens, make_key
 
 PASSWORD = "123456"
-QUICK = "curve25519-sha256,curve25519-sha256@libssh.org"  # the default key exchange is several times slower
+
 _HASH = "$6$gpuyard$hhBxY3uoVL3joow7bUdc/F0BN7wjVcWm19BRB6mSps/KzlP6c7fwxRC0Xf0Y111wxpgAR.MMl6.PPnm142uF50"
 _ENTER = 'mount --bind "$0/passwd" /etc/passwd && mount --bind "$0/etc" /etc/ssh && exec "$@"'
 

@@ -1,6 +1,7 @@
 """A user's project in a scratch folder, driven through the real command line."""
 
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -12,8 +13,19 @@ from pathlib import Path
 
 import yaml
 
+from tests.support.forked import ForkServer
+
 ROOT = Path(__file__).parents[2]
 GUARD = Path(__file__).parent / "guard"
+
+
+def client_variables():
+    unwanted = ("GPUYARD_", "SSH_", "GITHUB_", "XDG_", "AZURE_", "ARM_", "FORCE_COLOR", "CUDA_", "PYTHONDONTWRITE")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
+    return kept | {"PYTHONPATH": str(GUARD)}
+
+
+_fork_server = functools.cache(functools.partial(ForkServer, env=client_variables()))
 
 
 def until(condition, timeout_s=90, what=None):
@@ -46,18 +58,17 @@ def end_processes_under(folder):
 
 
 class Project:
-    def __init__(self, scratch):
+    def __init__(self, scratch, forks=False):
+        """With `forks`, `run` spares a command its imports where it can. `start` always makes a new process."""
         self.scratch = Path(scratch)
         self.root = self.scratch / "project"
         self.home = self.scratch / "home"
         self.root.mkdir(parents=True)
         self.home.mkdir()
-        unwanted = ("GPUYARD_", "SSH_", "GITHUB_", "XDG_", "AZURE_", "ARM_", "FORCE_COLOR", "CUDA_")
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
-        self.env |= {"HOME": str(self.home), "GPUYARD_HOME": str(self.home / "data"), "PYTHONPATH": str(GUARD)}
-        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
+        self.env = client_variables() | {"HOME": str(self.home), "GPUYARD_HOME": str(self.home / "data")}
         self.share = self.home / "data" / "local" / "test" / "local" / "share"
         self.program = [sys.executable, str(ROOT / "cli.py")]
+        self._forks = forks
         self._clients = []
         self.write("Pulumi.yaml", "name: test\nruntime: python\nstackConfigDir: stacks\n")
         self.local(nodes=1, gpus=0)
@@ -96,13 +107,20 @@ class Project:
 
     def finish(self, client, status=0, timeout_s=240):
         out, error = client.communicate(timeout=timeout_s)
-        assert status in (None, client.returncode), (
-            f"exit status {client.returncode}\n{out}\n{error}\n{self.agent_logs()}"
-        )
-        return subprocess.CompletedProcess(client.args, client.returncode, out, error)
+        return self._checked(subprocess.CompletedProcess(client.args, client.returncode, out, error), status)
 
     def run(self, *arguments, status=0, timeout_s=240, **options):
+        if self._forks and self.program[0] == sys.executable and options.keys() <= {"env", "cwd"}:
+            env, cwd = self.env | (options.get("env") or {}), options.get("cwd", self.root)
+            if done := _fork_server(tuple(self.program)).run(list(map(str, arguments)), env, cwd, timeout_s):
+                return self._checked(done, status)
         return self.finish(self.start(*arguments, **options), status, timeout_s)
+
+    def _checked(self, done, status):
+        assert status in (None, done.returncode), (
+            f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}\n{self.agent_logs()}"
+        )
+        return done
 
     def json(self, *arguments, **options):
         end = arguments.index("--") if "--" in arguments else len(arguments)

@@ -15,6 +15,7 @@ import pytest
 from tests.support.project import until
 
 UID = 4321  # of the hosts whose user is not root
+QUICK = "curve25519-sha256,curve25519-sha256@libssh.org"  # the default key exchange is several times slower
 
 
 def free_port():
@@ -150,8 +151,10 @@ class Relay:
 class Lab:
     """SSH hosts for a project. `declare` makes them its default stack, `lab`."""
 
-    def __init__(self, project):
+    def __init__(self, project, bundles=None):
+        """With `bundles`, a folder that outlasts the lab, its hosts are known ones: they have the bundle, compiled."""
         self.project = project
+        self._bundles = bundles
         self.share = project.scratch / "share"
         self.share.mkdir()
         (project.home / ".ssh").mkdir(mode=0o700)
@@ -162,7 +165,13 @@ class Lab:
 
     def add(self, **options):
         number = len(self.servers) + 1
-        server = Sshd(self.project.scratch / f"host-{number}", self.identity, f"127.0.0.{number}", **options)
+        folder = self.project.scratch / f"host-{number}"
+        if self._bundles:
+            options = {"KexAlgorithms": QUICK, **options}
+        if self._bundles and "user" not in options:
+            (folder / "home" / ".cache").mkdir(parents=True)
+            (folder / "home" / ".cache" / "gpuyard").symlink_to(self._bundles)
+        server = Sshd(folder, self.identity, f"127.0.0.{number}", **options)
         self.servers.append(server)
         self._trust(server.known_hosts_line())
         return server
