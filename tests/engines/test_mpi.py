@@ -67,7 +67,8 @@ def version(request):
 
 def on_one_node(project, version, gpus=0):
     project.local(nodes=1, gpus=gpus)
-    return f"export PATH={mpi.path_with_open_mpi(version)}"
+    # A rank that waits would otherwise spin, on a core that the others need.
+    return f"export PATH={mpi.path_with_open_mpi(version)} OMPI_MCA_mpi_yield_when_idle=1"
 
 
 def test_each_gpu_gets_a_rank_with_its_own_workers_variables_and_folder(project, lab, version):

@@ -12,6 +12,7 @@ import io
 import json
 import os
 import pkgutil
+import resource
 import runpy
 import selectors
 import signal
@@ -29,6 +30,15 @@ def _startup_variables(env):
     return {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
 
 
+def _surroundings():
+    """What a new process would inherit from this thread, and tests change."""
+    namespaces = [os.path.realpath(f"/proc/thread-self/ns/{kind}").rpartition("/")[2] for kind in ("net", "mnt")]
+    return namespaces, resource.getrlimit(resource.RLIMIT_NOFILE), resource.getrlimit(resource.RLIMIT_FSIZE)
+
+
+_USUAL_SURROUNDINGS = _surroundings()
+
+
 class ForkServer:
     def __init__(self, program, env):
         """`program` is Python and its words, of which the last is the cli.py of some checkout."""
@@ -40,7 +50,7 @@ class ForkServer:
         """None if only a new process will do: it would start differently, or another command is running."""
         if sys.platform != "linux" or _startup_variables(env) != _startup_variables(self._env):
             return None
-        if not self._lock.acquire(blocking=False):
+        if _surroundings() != _USUAL_SURROUNDINGS or not self._lock.acquire(blocking=False):
             return None
         try:
             return self._run(arguments, env, cwd, timeout_s)
@@ -69,7 +79,7 @@ class ForkServer:
             for writer in writers:
                 os.close(writer)
         pid, ending = int(self._socket.recv(16)), self._socket.fileno()
-        received = {source: b"" for source in (*readers, ending)}
+        received = dict.fromkeys((*readers, ending), b"")
         deadline = time.monotonic() + timeout_s
         try:
             with selectors.DefaultSelector() as selector:
