@@ -6,7 +6,9 @@ BIN := .venv/bin
 demo: setup
 	$(BIN)/python cli.py train payload/jobs/sample.yaml -s local --set gpus=2
 
+# New agents borrow the checkout's bytecode.
 test: setup
+	$(BIN)/python -m compileall -q gpuyard
 	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
 
 lint: setup

@@ -49,11 +49,31 @@ def unpack_newest(share: Path, home: Path) -> Path | None:
         try:
             with zipfile.ZipFile(share / "agents" / name) as archive:
                 archive.extractall(staging)
+                borrow_bytecode(staging, archive.namelist())
             with contextlib.suppress(OSError):  # another loader was quicker
                 os.rename(staging, folder)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
     return folder
+
+
+def borrow_bytecode(agent: str, names: Iterable[str]) -> None:
+    """Compiling is a third of a new agent's start, and the package that this file is in may have the same sources.
+
+    Python takes bytecode only for a source with the time and size that it notes, so what is stale does no harm.
+    """
+    root, is_in_package, _ = os.path.abspath(__file__).rpartition("/gpuyard/agent/")
+    if not is_in_package:
+        return
+    for name in names:
+        folder, file = os.path.split(name)
+        compiled = f"{folder}/__pycache__/{file.removesuffix('.py')}.{sys.implementation.cache_tag}.pyc"
+        with contextlib.suppress(OSError), open(f"{root}/{name}", "rb") as twin, open(f"{agent}/{name}", "rb") as own:
+            modified = os.fstat(twin.fileno()).st_mtime
+            if os.path.exists(f"{root}/{compiled}") and twin.read() == own.read():
+                os.makedirs(f"{agent}/{folder}/__pycache__", exist_ok=True)
+                shutil.copyfile(f"{root}/{compiled}", f"{agent}/{compiled}")
+                os.utime(own.name, (time.time(), modified))
 
 
 def run_once(config: Path, role: str) -> int:
