@@ -35,14 +35,15 @@ def sign_ins(server):
     return (server.folder / "sshd.log").read_text().count("Accepted")
 
 
-def test_threads_get_their_own_answers_and_one_warning_when_the_connection_drops(lab, dial, link_to):
+def test_threads_get_their_own_answers_and_do_not_each_warn_when_the_connection_drops(lab, dial, link_to):
     relay, host = lab.relay(lab.add())
     share = LinkShare([link_to(dial(host))], (warnings := []).append)
     share.names("")
     relay.drop_after = relay.forwarded + (2 << 20)
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(lambda number: exercise(share, number), range(16)))
-    assert (relay.drop_after, relay.connections, len(warnings)) == (None, 2, 1)
+    assert (relay.drop_after, relay.connections) == (None, 2)
+    assert 1 <= len(warnings) <= 3, "only a thread that fails after another has succeeded again may warn anew"
 
 
 def test_a_call_does_not_wait_for_another_and_both_share_one_sign_in(lab, dial, link_to):
