@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.ci import IN_CI
 from tests.support.project import is_alive, until
 from tests.support.slurm import on_each_provider
 
@@ -82,9 +83,10 @@ def files_under(folder):
 
 
 @on_each_provider
-def test_fifty_short_jobs_leave_nothing_on_the_node(project):
+def test_many_short_jobs_leave_nothing_on_the_node(project):
+    trials = list(map(str, range(50 if IN_CI else 12)))
     project.local(gpus=4)
-    project.job("mkdir -p made/deep; touch made/deep/file; chmod -R a-w .", sweep={"N": list(map(str, range(50)))})
+    project.job("mkdir -p made/deep; touch made/deep/file; chmod -R a-w .", sweep={"N": trials})
     assert {run["state"] for run in project.json("train")} == {"succeeded"}
 
     folders = ("workers", "trash", "tasks", "active")

@@ -4,7 +4,9 @@ import os
 
 import pytest
 
+IN_CI = bool(os.environ.get("GPUYARD_TEST_NO_SKIPS"))
+
 
 def leave_to_ci(reason):
-    if not os.environ.get("GPUYARD_TEST_NO_SKIPS"):
+    if not IN_CI:
         pytest.skip(f"{reason}, so only CI runs this")
