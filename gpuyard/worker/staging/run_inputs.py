@@ -17,7 +17,7 @@ from gpuyard.share.disk import DiskShare, patiently
 from gpuyard.share.protocol import CACHED_S, CHUNK_BYTES, Entry
 from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.staging.input_cache import byte_progress, cached_input
-from gpuyard.worker.staging.run_results import Result, RunResults
+from gpuyard.worker.staging.run_results import StoredFile, RunResults
 
 # Nothing mounts an input read-only for a job on the host. Up to this much, it gets a read-only copy.
 GUARDED_BYTES = 1024**3
@@ -28,8 +28,8 @@ _SEARCHED = ("output", "workdir", "checkpoints")  # in this order
 
 @dataclass(frozen=True)
 class Chosen:
-    top: Result
-    members: list[Result]  # the top and all in it, each folder before its content, by their paths in a copy
+    top: StoredFile
+    members: list[StoredFile]  # the top and all in it, each folder before its content, by their paths in a copy
     needs_copy: bool
 
     @property
@@ -99,7 +99,7 @@ def choose(results: RunResults, run_id: str, path: str) -> Chosen:
     return Chosen(top, members, needs_copy=not all(is_usable for _, is_usable in pairs))
 
 
-def _members(results: RunResults, one: Result, path: str, copied: dict[str, str]) -> Iterator[tuple[Result, bool]]:
+def _members(results: RunResults, one: StoredFile, path: str, copied: dict[str, str]) -> Iterator[tuple[StoredFile, bool]]:
     """Each with whether it can be used where it lies. `copied` maps what is being copied to its path in the copy.
 
     A link to something in that becomes a relative one. A link to another of the run's files is replaced by that file.
@@ -124,11 +124,11 @@ def _members(results: RunResults, one: Result, path: str, copied: dict[str, str]
         yield member, False
 
 
-def _homes(results: RunResults) -> list[Result]:
+def _homes(results: RunResults) -> list[StoredFile]:
     return list(filter(None, map(results.find, _SEARCHED)))
 
 
-def _files(results: RunResults, folder: Result) -> Iterator[Entry]:
+def _files(results: RunResults, folder: StoredFile) -> Iterator[Entry]:
     for child in results.children(folder).values():
         if child.entry.kind == "folder":
             yield from _files(results, child)
@@ -142,7 +142,7 @@ def _what_it_has(results: RunResults) -> str:
     return " ".join(sentences) or "It wrote nothing to $GPUYARD_OUTPUT, and kept no files."
 
 
-def _copy(share: DiskShare, members: list[Result], into: Path, advance: Callable[[int], None]) -> None:
+def _copy(share: DiskShare, members: list[StoredFile], into: Path, advance: Callable[[int], None]) -> None:
     into.mkdir()
     for member in members:
         entry, path = member.entry, into / member.entry.path

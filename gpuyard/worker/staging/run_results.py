@@ -21,7 +21,7 @@ _MOST_LINKS = 40  # in one path, as on Linux
 
 
 @dataclass(frozen=True)
-class Result:
+class StoredFile:
     """`source` is its path on the share. A file that was never saved has none, nor has a kept folder or link."""
 
     entry: Entry
@@ -35,17 +35,17 @@ class RunResults:
         self._paths = layout.RunPaths(run.id)
         self._last = len(run.step.attempts)
         self._homes = self._link_homes()
-        self._folders: dict[str, dict[str, Result]] = {}
+        self._folders: dict[str, dict[str, StoredFile]] = {}
         self.is_stale = False  # a listing had fewer names than the run's record counts
         self._tops = {
-            "output": Result(Entry("output", "folder"), self._paths.output(self._last)),
-            "checkpoints": Result(Entry("checkpoints", "folder"), self._paths.checkpoints),
+            "output": StoredFile(Entry("output", "folder"), self._paths.output(self._last)),
+            "checkpoints": StoredFile(Entry("checkpoints", "folder"), self._paths.checkpoints),
         }
         for rank in range(run.plan.shape.workers):
             name = f"workdir-{rank}" if rank else "workdir"
-            self._tops[name] = Result(Entry(name, "folder"), is_kept=True)
+            self._tops[name] = StoredFile(Entry(name, "folder"), is_kept=True)
 
-    def children(self, folder: Result) -> dict[str, Result]:
+    def children(self, folder: StoredFile) -> dict[str, StoredFile]:
         name = folder.entry.path
         if name not in self._folders:
             self._on_listing()
@@ -57,9 +57,9 @@ class RunResults:
                 self.is_stale = True
         return self._folders[name]
 
-    def find(self, path: str) -> Result | None:
+    def find(self, path: str) -> StoredFile | None:
         """Links are followed. One that leads out of the results is returned as it is."""
-        parts, found, last_link = path.split("/"), list[Result](), None
+        parts, found, last_link = path.split("/"), list[StoredFile](), None
         for _ in range(_MOST_LINKS):
             while parts:
                 name = parts.pop(0)
@@ -98,7 +98,7 @@ class RunResults:
     def _inner_path(self, target: str) -> str | None:
         return next((name + (rest[1] or "") for seen, name in self._homes if (rest := seen.fullmatch(target))), None)
 
-    def _list(self, folder: Result) -> Iterator[tuple[str, Result]]:
+    def _list(self, folder: StoredFile) -> Iterator[tuple[str, StoredFile]]:
         try:
             listed = patiently(lambda: list(os.scandir(self._share.root / folder.source)))
         except FileNotFoundError:
@@ -113,7 +113,7 @@ class RunResults:
                 entry = Entry(path, "file", status.st_size, status.st_mode & 0o777, status.st_mtime_ns)
             else:
                 continue
-            yield item.name, Result(entry, f"{folder.source}/{item.name}")
+            yield item.name, StoredFile(entry, f"{folder.source}/{item.name}")
 
     def _read_workdir(self, top: str) -> None:
         rank = int(top.partition("-")[2] or 0)
@@ -122,9 +122,9 @@ class RunResults:
             self._add(top, result)
         # What the command put in the place of a checkpoint folder is newer than what that holds.
         for name, place in self._run.plan.checkpoint_places.items() if rank == 0 else ():
-            self._add(top, Result(Entry(name, "folder"), f"{self._paths.checkpoints}/{place}".rstrip("/")))
+            self._add(top, StoredFile(Entry(name, "folder"), f"{self._paths.checkpoints}/{place}".rstrip("/")))
 
-    def _kept(self, rank: int) -> list[Result]:
+    def _kept(self, rank: int) -> list[StoredFile]:
         """As in a fetch, an attempt that kept nothing gives way to the last one that did."""
         for number, attempt in reversed(list(enumerate(self._run.step.attempts, 1))):
             if not any(attempt.kept):
@@ -137,19 +137,19 @@ class RunResults:
             entries = index.entries if index else []
             sources = [self._paths.kept_file(number, rank, entry.path) for entry in entries]
             return [
-                Result(entry, source if os.path.basename(source) in stored else "", is_kept=True)
+                StoredFile(entry, source if os.path.basename(source) in stored else "", is_kept=True)
                 for entry, source in zip(entries, sources, strict=True)
             ]
         return []
 
-    def _add(self, top: str, result: Result) -> None:
+    def _add(self, top: str, result: StoredFile) -> None:
         """With the folders above it, unless its name is taken."""
         path = PurePosixPath(result.entry.path)
         if path.is_absolute() or ".." in path.parts:
             return
         folder = top
         for name in path.parts[:-1]:
-            above = self._folders[folder].setdefault(name, Result(Entry(f"{folder}/{name}", "folder"), is_kept=True))
+            above = self._folders[folder].setdefault(name, StoredFile(Entry(f"{folder}/{name}", "folder"), is_kept=True))
             if above.entry.kind != "folder" or above.source:
                 return
             folder = above.entry.path
