@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 from gpuyard.agent.own_runs import OwnRuns
-from gpuyard.plan.value import Plan, Shape
+from gpuyard.plan.value import Fallback, Plan, Shape
 from gpuyard.pools.inbox import Notice
-from gpuyard.runs.journal import Cancel, Exit
+from gpuyard.runs.journal import Cancel, Exit, Move
 from gpuyard.runs.reader import RunReader
 from gpuyard.runs.transitions import placed_on
 from gpuyard.share.disk import DiskShare
@@ -38,3 +40,18 @@ def test_a_node_sees_for_itself_that_a_trials_sweep_is_cancelled(tmp_path):
     assert own.survey([]).runs[0].run.cancel is None
     share.write({PoolPaths("gpu").sweep_cancel("sweep-abcdef", "ada"): b""})
     assert own.survey([]).runs[0].run.cancel == Cancel("ada")
+
+
+def test_a_run_that_has_moved_on_is_left_to_the_next_pools_node_of_the_same_name(tmp_path):
+    share, reader = DiskShare(tmp_path), RunReader(DiskShare(tmp_path), "run")
+    plan = Plan("run", "run", "true", pool="spot", fallbacks=[Fallback("regular")])
+    share.write({RunPaths("run").plan: seal(plan)})
+    reader.append(reader.read(), replace(placed_on(reader.read(), ["a"]), moves=[Move("spot", "regular", "evicted")]))
+
+    def followed_in(pool):
+        share.write({Notice("a", "run", 1).path(pool): b""})
+        own = OwnRuns(share, pool, "a", lambda: 0)
+        own.check_inbox()
+        return [watched.run.id for watched in own.survey([]).runs]
+
+    assert (followed_in("spot"), followed_in("regular")) == ([], ["run"])

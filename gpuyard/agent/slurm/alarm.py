@@ -12,7 +12,7 @@ from gpuyard.agent.slurm import chains, commands, handover
 from gpuyard.agent.slurm.chains import QueuedRuns
 from gpuyard.agent.slurm.handover import Batch, Turn
 from gpuyard.agent.slurm.scripts import batch_script
-from gpuyard.agent.slurm.waits import Wait
+from gpuyard.agent.slurm.waits import JobWait
 from gpuyard.errors import HostError
 from gpuyard.runs.reader import RunReader
 from gpuyard.runs.transitions import Watched
@@ -33,7 +33,7 @@ def set_alarm(share: DiskShare, batch: Batch, name: str, watched: Watched, earli
         wait = chains.wait_of(share, watched.run, earlier)
     else:
         left_s = watched.run.plan.queue_timeout_s - watched.waited_s
-        wait = Wait(pause_s=math.ceil(left_s) + 1 if left_s > 0 else _OVERDUE_S)
+        wait = JobWait(pause_s=math.ceil(left_s) + 1 if left_s > 0 else _OVERDUE_S)
     count = str(0 if earlier is None else earlier + 1)
     arguments = [str(share.root / batch.code), "slurm", str(share.root), "alarm", batch.pool, name, count]
     script = batch_script(batch.prelude, batch.python, arguments)

@@ -5,10 +5,11 @@ import os
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import islice
 
 from gpuyard.agent.slurm import closing, commands, handover, waits
 from gpuyard.agent.slurm.handover import Turn
-from gpuyard.agent.slurm.waits import Wait
+from gpuyard.agent.slurm.waits import JobWait
 from gpuyard.errors import GpuyardError
 from gpuyard.runs.dependencies import Dependencies
 from gpuyard.runs.journal import StoredRun
@@ -28,6 +29,7 @@ class QueuedRuns:
     def __init__(self, share: DiskShare) -> None:
         self._share = share
         self._dependencies: dict[tuple[str, float], Dependencies] = {}
+        self._has_begun: set[tuple[str, float]] = set()
 
     def informed(self, run: StoredRun) -> StoredRun:
         """The same run, with the endings of those that it waits for."""
@@ -47,15 +49,28 @@ class QueuedRuns:
         if run.claimed > run.step.number:
             claim = layout.RunPaths(run.id).record(layout.step_claim(run.claimed))
             return Watched(run, step_age_s=closing.age_s(self._share, pool, claim))
-        if run.awaited or not run.plan.queue_timeout_s:
+        if run.awaited or not run.plan.queue_timeout_s or self._is_throttled(run):
             return Watched(run)
         marks = self._dependencies_of(run).marks_of_waiting(run)
         return Watched(run, waited_s=closing.age_s(self._share, pool, *marks))
 
+    def _is_throttled(self, run: StoredRun) -> bool:
+        """Once a sweep with `parallel` has begun, its trials wait for each other, which is no want of nodes."""
+        if not (run.plan.sweep and run.plan.parallel):
+            return False
+        if (submission := _submission(run)) not in self._has_begun:
+            first = (RunReader(self._share, one).read() for one in trials_of(self._share, run.plan.sweep))
+            if any(one and (one.step.placement or one.step.attempts) for one in islice(first, run.plan.parallel)):
+                self._has_begun.add(submission)
+        return submission in self._has_begun
+
     def _dependencies_of(self, run: StoredRun) -> Dependencies:
-        """For each submission. A key that is used again after `rm` gives the same id, but not the same time."""
-        submission = layout.submission_of(run.id), run.plan.origin.submitted_at
-        return self._dependencies.setdefault(submission, Dependencies(self._share, time.monotonic))
+        return self._dependencies.setdefault(_submission(run), Dependencies(self._share, time.monotonic))
+
+
+def _submission(run: StoredRun) -> tuple[str, float]:
+    """A key that is used again after `rm` gives the same id, but not the same time."""
+    return layout.submission_of(run.id), run.plan.origin.submitted_at
 
 
 def runs_named(share: DiskShare, name: str) -> list[str]:
@@ -70,7 +85,7 @@ def awaited_turns(share: DiskShare, run: StoredRun) -> Iterator[tuple[Turn, bool
             yield handover.last_turn(share, one), one != name
 
 
-def wait_of(share: DiskShare, run: StoredRun, earlier_waits: int | None = None) -> Wait:
+def wait_of(share: DiskShare, run: StoredRun, earlier_waits: int | None = None) -> JobWait:
     """For the job of an informed run. `earlier_waits` is given for a run whose job has started too early."""
     jobs, is_sure = set[str](), earlier_waits is None
     for turn, is_whole in awaited_turns(share, run):
@@ -79,7 +94,7 @@ def wait_of(share: DiskShare, run: StoredRun, earlier_waits: int | None = None) 
         else:
             is_sure = False
     latest = sorted(jobs, key=lambda job: [int(part) for part in job.split("_")])[-_MOST_JOBS:]
-    return Wait(latest, 0 if is_sure or not run.awaited else waits.pause_s(earlier_waits or 0))
+    return JobWait(latest, 0 if is_sure or not run.awaited else waits.pause_s(earlier_waits or 0))
 
 
 def end_if_doomed(share: DiskShare, queued: QueuedRuns, run_id: str) -> bool:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from gpuyard.agent.slurm import commands
 from gpuyard.agent.slurm.scripts import batch_script
-from gpuyard.agent.slurm.waits import Wait
+from gpuyard.agent.slurm.waits import JobWait
 from gpuyard.errors import HostError, Refused
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
@@ -118,7 +118,7 @@ def by_submission(runs: Iterable[str]) -> dict[str, list[str]]:
     return groups
 
 
-def submit(share: DiskShare, batch: Batch, turns: Mapping[str, int], wait: Wait, parallel: int) -> dict[str, str]:
+def submit(share: DiskShare, batch: Batch, turns: Mapping[str, int], wait: JobWait, parallel: int) -> dict[str, str]:
     """One job, or one array, for the runs whose last turns these are. Returns the ids, but of those that another took.
 
     Raises Refused if Slurm will not have it, and HostError if Slurm does not answer.

@@ -9,7 +9,7 @@ _LONGEST_PAUSE_S = 900
 
 
 @dataclass(frozen=True)
-class Wait:
+class JobWait:
     jobs: list[str] = field(default_factory=list)  # which must have ended, in whatever way
     pause_s: int = 0
 

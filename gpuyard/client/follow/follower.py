@@ -135,10 +135,13 @@ class Follower:
             pool, step = self._selection.pool_of(run), steps[run.id]
             if run.unfinished and not (read_settings(pool.share, pool.name) or Settings()).has_peers:
                 continue  # a lone host never fences its workers, so its agent's silence says nothing about them
+            has_moved = step.moves != run.step.moves
+            if has_moved and isinstance(pool, Delegating):
+                continue  # whoever moves it must also give it a job in its next pool
             is_taken = self._presence.check(run.id) and self._runs.reader(run.id).append(run, step)
             if is_taken and step.phase == "ended":
                 retire(replace(self._selection, plans=[run.plan], sweep=None))
-            elif is_taken and step.moves != run.step.moves and not isinstance(pool, Delegating):
+            elif is_taken and has_moved:
                 queue = layout.tickets(pool.share.names(layout.PoolPaths(pool.name).active))
                 hand_on(pool.share, pool.name, [ticket for ticket in queue if ticket.run == run.id], step.moves[-1].to)
 

@@ -17,7 +17,7 @@ from gpuyard.share.disk import DiskShare, patiently
 from gpuyard.share.protocol import CACHED_S, CHUNK_BYTES, Entry
 from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.staging.input_cache import byte_progress, cached_input
-from gpuyard.worker.staging.run_results import StoredFile, RunResults
+from gpuyard.worker.staging.run_results import RunResults, StoredFile
 
 # Nothing mounts an input read-only for a job on the host. Up to this much, it gets a read-only copy.
 GUARDED_BYTES = 1024**3
@@ -99,7 +99,9 @@ def choose(results: RunResults, run_id: str, path: str) -> Chosen:
     return Chosen(top, members, needs_copy=not all(is_usable for _, is_usable in pairs))
 
 
-def _members(results: RunResults, one: StoredFile, path: str, copied: dict[str, str]) -> Iterator[tuple[StoredFile, bool]]:
+def _members(
+    results: RunResults, one: StoredFile, path: str, copied: dict[str, str]
+) -> Iterator[tuple[StoredFile, bool]]:
     """Each with whether it can be used where it lies. `copied` maps what is being copied to its path in the copy.
 
     A link to something in that becomes a relative one. A link to another of the run's files is replaced by that file.

@@ -149,7 +149,9 @@ class RunResults:
             return
         folder = top
         for name in path.parts[:-1]:
-            above = self._folders[folder].setdefault(name, StoredFile(Entry(f"{folder}/{name}", "folder"), is_kept=True))
+            above = self._folders[folder].setdefault(
+                name, StoredFile(Entry(f"{folder}/{name}", "folder"), is_kept=True)
+            )
             if above.entry.kind != "folder" or above.source:
                 return
             folder = above.entry.path

@@ -13,7 +13,7 @@ from gpuyard.agent.slurm import allocation, closing, endings
 from gpuyard.agent.slurm.commands import SlurmJob, parse_jobs, seconds
 from gpuyard.agent.slurm.handover import Batch, PoolBatch
 from gpuyard.agent.slurm.scripts import after_prelude, batch_script
-from gpuyard.agent.slurm.waits import Wait, jobs_ahead, pause_s
+from gpuyard.agent.slurm.waits import JobWait, jobs_ahead, pause_s
 from gpuyard.errors import Refused
 from gpuyard.plan.value import Fallback, Plan, Shape
 from gpuyard.providers.slurm.partitions import read_partitions
@@ -115,9 +115,9 @@ def test_priorities_lie_around_the_pools_nice_and_ask_for_no_privilege_that_it_d
 
 def test_a_wait_is_joined_with_the_pools_own_unless_slurm_has_no_words_for_that():
     options = ["-dafterok:1", "--dependency=singleton", "--begin=22:00"]
-    assert Wait().added_to(options) == options
+    assert JobWait().added_to(options) == options
     joined = ["--begin=now+15", "--begin=22:00", "--dependency=singleton,afterany:7:8_2"]
-    assert Wait(["7", "8_2"], 15).added_to(options) == joined
+    assert JobWait(["7", "8_2"], 15).added_to(options) == joined
     assert [pause_s(waits) for waits in (0, 1, 6, 10**6)] == [15, 30, 900, 900]
 
     either, partitions = pool(options=["-d afterok:1?afterok:2"]), read_partitions(SINFO, pool(), "")

@@ -99,3 +99,23 @@ def test_parallel_holds_within_an_array_and_across_several(project, site):
     changes = list(map(int, count.read_text().split()))
     assert len(changes) == 8
     assert max(itertools.accumulate(changes)) <= 2
+
+
+def test_a_trial_that_waits_for_its_sweeps_throttle_uses_none_of_its_queue_timeout(project, site):
+    trials = submit(project, "sleep $N", sweep={"N": ["9", "0"]}, search={"parallel": 1}, queue_timeout="8s")
+    assert [run["state"] for run in project.json("wait", trials[0]["sweep"])] == ["succeeded"] * 2
+
+
+def test_a_poor_trial_is_pruned_and_its_job_is_no_failure(project, site):
+    trials = submit(
+        project,
+        'echo "iter 1 score $SCORE"; [ $SCORE = 9 ] || sleep 600; echo "iter 2 score $SCORE"',
+        metrics={"step": r"iter (\d+)", "score": r"score (\d+)"},
+        sweep={"SCORE": [9, 1]},
+        search={"metric": "score", "goal": "max", "stop_early": True, "parallel": 1},
+    )
+    site.until_ended()
+    good, poor = project.json("wait", trials[0]["sweep"])
+    assert (good["state"], poor["state"], poor["reason"]) == ("succeeded", "cancelled", "pruned")
+    until(lambda: not site.cluster.jobs())
+    assert "JobState=COMPLETED" in site.cluster.run("scontrol", "show", "job", poor["slurm_job"])
