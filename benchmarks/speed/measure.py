@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -21,6 +22,7 @@ from gpuyard.runs.journal import Outcome, Step
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare, remove_tree
 from gpuyard.share.records import seal
+from tests.support.docker import IMAGE, Dockerd
 from tests.support.project import processes_under
 from tests.support.slurm import Cluster
 
@@ -34,6 +36,14 @@ def launch() -> None:
         with bench(hosts) as one:
             ours, ssh = medians(15, one.train, one.ssh_true)
             compare(f"trivial job on {hosts} node(s)", ours, f"{hosts} ssh at once", ssh)
+
+
+def launch_in_docker() -> None:
+    with contextlib.ExitStack() as undo:
+        undo.callback((dockerd := Dockerd()).stop)
+        one = undo.enter_context(bench(env=dockerd.env, runtime="docker"))
+        ours, ssh = medians(15, lambda: one.train(f"--set=image={IMAGE}"), one.ssh_true)
+        compare("trivial job in Docker", ours, "ssh", ssh)
 
 
 def against_slurm() -> None:
@@ -124,6 +134,15 @@ def help_text() -> None:
         compare("--help", ours, "a minimal typer program", theirs)
 
 
+def looking() -> None:
+    with bench() as one:
+        one.train("--stack=local")
+        for words in (["status", "last"], ["runs"]):
+            look = functools.partial(one.project.run, *words, "--stack=local")
+            ours, help_s = medians(15, look, lambda: one.project.run("--help"))
+            compare(f"{words[0]} on local", ours, "--help", help_s)
+
+
 def history() -> None:
     with bench() as few, bench() as many:
         plan, ended = Plan("", "old", "true", pool="lab"), seal(Step("ended", 1, outcome=Outcome("succeeded")))
@@ -181,7 +200,8 @@ def _peak_bytes(pid: int) -> int:
     return int(found[1]) * 1024 if found else 0
 
 
-MEASURES = [launch, against_slurm, small_files, keeping, large_files, log_delay, help_text, history, footprint]
+MEASURES = [launch, launch_in_docker, against_slurm, small_files, keeping, large_files, log_delay]
+MEASURES += [help_text, looking, history, footprint]
 
 if __name__ == "__main__":
     by_name = {measure.__name__: measure for measure in MEASURES}

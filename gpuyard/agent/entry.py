@@ -4,11 +4,13 @@ The roles `agent` and `pull-ahead` take a NODE.json. `supervise`, `relay` and `e
 and `slurm` takes the share.
 """
 
+import gc
 import sys
 from pathlib import Path
 
 
 def main(role: str, path: Path) -> int:
+    gc.set_threshold(50_000)  # a run waits for these imports, whose objects are never garbage
     if role == "agent":
         from gpuyard.agent.main import run_agent
 

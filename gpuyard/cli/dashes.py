@@ -13,7 +13,12 @@ class TakesWords(Verb):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         end = args.index("--") if "--" in args else len(args)
         ctx.meta[_KEY] = args[end + 1 :]
-        return super().parse_args(ctx, args[:end])
+        try:
+            return super().parse_args(ctx, args[:end])
+        except Exception as error:
+            if type(error).__name__ == "NoSuchOption":  # Typer exports no such class
+                vars(error)["message"] += ". Your script's options go after `--`."
+            raise
 
 
 def words_after_dashes(context: typer.Context) -> list[str]:

@@ -56,13 +56,13 @@ class Output:
         self.console.print(view)
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        from gpuyard.cli.views.table import aligned, styled_table
-
         cells = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
         if self.is_terminal:
+            from gpuyard.cli.views.table import styled_table
+
             self.draw(styled_table(headings, cells))
         else:
-            self.line("\n".join(aligned([[heading.upper() for heading in headings], *cells])))
+            self.line("\n".join(_aligned([[heading.upper() for heading in headings], *cells])))
 
     def document(self, value: Any) -> None:
         """The command's one JSON document. Does nothing without --json."""
@@ -73,3 +73,8 @@ class Output:
     @staticmethod
     def note_document() -> None:
         Output.has_document = True
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

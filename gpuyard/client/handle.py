@@ -9,9 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpuyard.client.cost import with_costs
-from gpuyard.client.follow.follower import Follower
-from gpuyard.client.follow.log_ends import log_ends
-from gpuyard.client.follow.logs import LogTail, advance_all
 from gpuyard.client.follow.tending import Tending
 from gpuyard.client.listener import Listener
 from gpuyard.client.nodes import with_shortage
@@ -95,6 +92,8 @@ class RunHandle:
 
     def wait(self, timeout_s: float | None = None, *, logs: bool = False, metrics: bool = False) -> list[RunState]:
         """The states when all have ended, or when the time is up. The listener gets what is asked for meanwhile."""
+        from gpuyard.client.follow.follower import Follower
+        from gpuyard.client.follow.logs import LogTail
 
         def tail() -> LogTail:
             return LogTail(self.selection.pool.share, self._listener, with_metrics=metrics and not self.sweep)
@@ -104,6 +103,10 @@ class RunHandle:
 
     def logs(self, listener: Listener, follow: bool = False, rank: int | None = None, tail: int | None = None) -> None:
         """Pass on the lines so far, or only each worker's last `tail`. With `follow`, go on until the end."""
+        from gpuyard.client.follow.follower import Follower
+        from gpuyard.client.follow.log_ends import log_ends
+        from gpuyard.client.follow.logs import LogTail, advance_all
+
         share, workers = self.selection.pool.share, self.plans[0].shape.workers
         if rank is not None and not 0 <= rank < workers:
             raise Refused(f"{self.id} has no rank {rank}: its highest is {workers - 1}.")

@@ -245,6 +245,10 @@ class Plan:
         return self.search.parallel if self.search else 0
 
     @property
+    def stops_early(self) -> bool:
+        return bool(self.sweep and self.search and self.search.stop_early)
+
+    @property
     def input_runs(self) -> set[str]:
         """The runs whose output it reads."""
         return {item.path.partition("/")[0] for item in self.inputs.values() if item.kind == "run"}

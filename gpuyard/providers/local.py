@@ -1,21 +1,18 @@
-"""Provider `local`: the same agent and share as anywhere, on this host."""
+"""Provider `local`: the same agent and share as anywhere, on this host.
+
+Its methods import what they need, since `status` and `runs` mostly need the share alone.
+"""
 
 import functools
 import os
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from gpuyard.agent.wake import wake
-from gpuyard.node import hardware
-from gpuyard.node.examine import examine
-from gpuyard.node.home import NodeConfig
 from gpuyard.plan.offer import Offer
 from gpuyard.pools.heartbeats import Hardware
 from gpuyard.pools.settings import Settings, publish_settings
 from gpuyard.providers.base import Check, Machine, Warn, publish_agent
-from gpuyard.providers.checks import host_checks
 from gpuyard.providers.data_folder import data_folder
 from gpuyard.providers.stranded import warn_of_stranded
 from gpuyard.providers.visible_gpus import VARIABLE, visible
@@ -73,6 +70,8 @@ class LocalPoolClient:
         )
 
     def machines(self) -> list[Machine]:
+        from gpuyard.node import hardware
+
         each, pretended = self._settings.gpus_per_node or 0, self._settings.simulated_gpus
         return [
             Machine(
@@ -86,6 +85,9 @@ class LocalPoolClient:
         ]
 
     def checks(self) -> Iterator[Check]:
+        from gpuyard.node.examine import examine
+        from gpuyard.providers.checks import host_checks
+
         self.open_share("work")
         facts = examine(self.share.root, self._root, self._pool.runtime == "docker")
         yield from host_checks("this host", facts, self._pool, gpus_matter=False)
@@ -103,6 +105,11 @@ class LocalPoolClient:
         publish_settings(self.share, self.name, self._settings, lambda: warn_of_stranded(self, self._warn))
 
     def wake(self) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        from gpuyard.agent.wake import wake
+        from gpuyard.node.home import NodeConfig
+
         kept = {name: value for name, value in os.environ.items() if name.upper() in _KEPT or name.startswith("LC_")}
 
         def wake_node(node: str) -> None:
@@ -123,6 +130,8 @@ class LocalPoolClient:
 
     @functools.cached_property
     def _host(self) -> Hardware:
+        from gpuyard.node import hardware
+
         found = hardware.discover().sharing(self._pool.share_gpus)
         if found.problem:
             self._warn(f"This host's GPUs are not used. {found.problem}")

@@ -11,12 +11,10 @@ from typing import Any
 from gpuyard.agent.wake import START_S
 from gpuyard.errors import HostError, Refused, Unreachable
 from gpuyard.node import hardware
-from gpuyard.node.examine import HostFacts
 from gpuyard.plan.offer import Offer
 from gpuyard.pools.heartbeats import Hardware
 from gpuyard.pools.settings import Settings, publish_settings
 from gpuyard.providers.base import Check, Machine, Warn, publish_agent
-from gpuyard.providers.checks import host_checks, sharing_check
 from gpuyard.providers.key_files import existing_file
 from gpuyard.providers.stranded import warn_of_stranded
 from gpuyard.remote.connection import Connection
@@ -86,6 +84,9 @@ class SshPoolClient:
         ]
 
     def checks(self) -> Iterator[Check]:
+        from gpuyard.node.examine import HostFacts
+        from gpuyard.providers.checks import host_checks, sharing_check
+
         request = ("examine", self._pool.scratch, self._pool.runtime == "docker")
         answers = self._on_all(lambda _, link: link.call(*request, timeout_s=5 * hardware.DEADLINE_S + CALL_S))
         for node in self._links:

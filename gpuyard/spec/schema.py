@@ -16,6 +16,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
+from gpuyard.spec.descriptions import add_descriptions
 from gpuyard.spec.document import Blank, Document
 from gpuyard.spec.problems import FieldPath, Problem, SpecError, suggest
 from gpuyard.spec.units import parse_duration, parse_size
@@ -27,7 +28,7 @@ class Model(BaseModel):
     """A block of a file. Its fields' docstrings are the reference and the editors' help."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, use_attribute_docstrings=True, defer_build=True
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, json_schema_extra=add_descriptions, defer_build=True
     )
 
     @model_validator(mode="before")

@@ -20,11 +20,6 @@ _LAST_SCORES_S = 5.0  # how long a trial that has ended waits for them to be wri
 _MAX_EARLY = 100_000
 
 
-def is_wanted(assignment: Assignment, rank: int) -> bool:
-    plan = assignment.plan
-    return rank == 0 and bool(plan.sweep and plan.search and plan.search.stop_early)
-
-
 class Pruner:
     def __init__(self, assignment: Assignment, share: Share, on_verdict: Callable[[], None]) -> None:
         plan = assignment.plan

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 from gpuyard.engines.registry import ENGINES
 from gpuyard.errors import GpuyardError
@@ -22,8 +22,7 @@ from gpuyard.plan.seat import Seat
 from gpuyard.plan.worker import Folders
 from gpuyard.runs.journal import Backtraces, Exit, Ready
 from gpuyard.runs.liveness import Progress, WorkerPhase
-from gpuyard.worker import limits, pruning, reach, share_watch
-from gpuyard.worker.dev.hold import DevHold
+from gpuyard.worker import limits, reach, share_watch
 from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.folder import Assignment, Orders, Status, WorkerFolder
 from gpuyard.worker.job import JobProcess, describe_status, write_control
@@ -38,6 +37,10 @@ from gpuyard.worker.runtimes.choice import runtime_for
 from gpuyard.worker.saving.saver import FileSaver
 from gpuyard.worker.visits.door import Door
 from gpuyard.worker.watchers import gpus_in_use, watch_checkpoints, watch_disk, watch_gpus
+
+if TYPE_CHECKING:  # few runs need these, and all would wait for their import
+    from gpuyard.worker.dev.hold import DevHold
+    from gpuyard.worker.pruning import Pruner
 
 _TICK_S = 0.1
 _SHUTDOWN = Exit("node_lost", "was stopped: its node is shutting down.")
@@ -75,7 +78,7 @@ class Supervisor:
         self._warnings: list[str] = []
         self._saving = ""
         self._scalars: ScalarWatch | None = None
-        self._pruner: pruning.Pruner | None = None
+        self._pruner: Pruner | None = None
         self._doing = ""
         self._prepared: tuple[list[str], Folders, Ready] | None = None
         self._backtraces: Backtraces | None = None
@@ -127,6 +130,8 @@ class Supervisor:
             command, seen = self._runtime.create(folders, ready.image)
         write_control(folder, assignment, seat, seen, self._secrets)
         if plan.dev_idle_s is not None:
+            from gpuyard.worker.dev.hold import DevHold
+
             self._dev = DevHold(folder, assignment, self._recorder, self._door, self._fail)
         self._door.admit(seen.control, self._dev.services if self._dev else {})
         self._scalars = ScalarWatch(folder, assignment, folders, self._recorder)
@@ -144,8 +149,10 @@ class Supervisor:
         assert self._prepared
         assert self._scalars
         self._note("")
-        if pruning.is_wanted(self._assignment, self._folder.key.rank):
-            self._pruner = pruning.Pruner(self._assignment, share_watch.share_of(self._assignment), self._poke)
+        if self._folder.key.rank == 0 and self._assignment.plan.stops_early:
+            from gpuyard.worker.pruning import Pruner
+
+            self._pruner = Pruner(self._assignment, share_watch.share_of(self._assignment), self._poke)
             self._recorder.on_rows = self._pruner.take
             self._in_background(self._pruner.watch)
         self._started = time.monotonic()

@@ -1,5 +1,7 @@
 import pkgutil
 
+import pytest
+
 from gpuyard.cli import verbs
 from gpuyard.cli.app import VERBS
 from gpuyard.cli.output import Output
@@ -35,3 +37,17 @@ def test_only_a_transfer_that_lasts_is_spoken_of(monkeypatch, capsys):
         view.transfer("Fetching", done << 20, 4 << 20)
     monkeypatch.undo()
     assert capsys.readouterr().out == "Fetching: 3 MiB of 4 MiB\n"
+
+
+def test_an_option_that_train_lacks_may_be_the_scripts(project):
+    assert "Your script's options go after `--`" in project.run("train", "--lr", "3", status=2).stderr
+
+
+@pytest.mark.parametrize("words", [["status", "last"], ["runs"]])
+def test_looking_at_ended_runs_imports_nothing_that_draws_connects_or_submits(project, words):
+    project.job("true")
+    project.run("train")
+    imports = project.run(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imported = {line.split()[-1] for line in imports.splitlines()}
+    assert "gpuyard.client.states" in imported
+    assert not imported & {"rich", "fabric", "gpuyard.spec.job", "gpuyard.client.follow.follower", "gpuyard.agent.wake"}

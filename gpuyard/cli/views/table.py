@@ -1,4 +1,4 @@
-"""Tables, for a terminal and for a pipe."""
+"""Tables for a terminal."""
 
 from collections.abc import Sequence
 
@@ -26,8 +26,3 @@ def styled_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Tabl
     for row in rows:
         table.add_row(*(Text(cell, STATE_STYLES.get(cell, "")) for cell in row))
     return table
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
