@@ -29,7 +29,10 @@ def pages() -> dict[str, str]:
 
 def _job() -> Iterator[str]:
     yield "# Job file"
-    yield "Paths are relative to the file. `--set FIELD=VALUE` overrides any field. `x-` keys are ignored."
+    yield (
+        "Only `command` is required, and [Jobs](../jobs.md) has examples. Paths are relative to the job file. "
+        "`--set FIELD=VALUE` overrides any field. Keys that start with `x-` are ignored."
+    )
     yield _UNITS
     yield _fields_table(model_schema(Job))
 
@@ -37,9 +40,12 @@ def _job() -> Iterator[str]:
 def _stack() -> Iterator[str]:
     yield "# Stack file"
     yield (
-        f"A stack is `stacks/Pulumi.NAME.yaml`. Its fields stand under `config`, the outermost with `{NAMESPACE}:` "
-        f"before them, as in `{NAMESPACE}:pools`. `{NAMESPACE}:provider` is required, and decides which table applies."
+        "A stack is the file `stacks/Pulumi.NAME.yaml`. Its fields go under `config`, and each top-level field has the "
+        f"prefix `{NAMESPACE}:`. The field `provider` is required, and decides which table below applies. "
+        "This sets `pools.NAME.hosts` for a pool named `lab`:"
     )
+    yield f"```yaml\nconfig:\n  {NAMESPACE}:provider: ssh\n  {NAMESPACE}:pools:\n    lab: {{hosts: [gpu1]}}\n```"
+    yield "The guides to [hosts](../hosts.md), [Slurm](../slurm.md) and [Azure](../azure-stack.md) explain the choices."
     yield _UNITS
     for provider in PROVIDERS:
         schema = model_schema(stack_model(provider))

@@ -10,9 +10,9 @@ from gpuyard.spec.schema import Label
 
 class LocalPool(OwnPool):
     nodes: Annotated[int, Field(ge=1, le=MAX_NODES)] = 1
-    """How many nodes to run on this host. More than one is simulated."""
+    """How many nodes to run on this host. With more than one, the nodes are simulated."""
     gpus: Annotated[int, Field(ge=0, le=64)] | None = None
-    """GPUs a node. Default: this host's own, divided among the nodes. They are simulated if the host has too few."""
+    """GPUs per node. Default: this host's own, divided among the nodes. They are simulated if the host has too few."""
 
 
 class LocalStack(BaseStack):

@@ -16,7 +16,7 @@ class OwnPool(BasePool):
     """A pool of the user's own machines, on which other people may work too."""
 
     share_gpus: bool = False
-    """Use GPUs on which others have processes too, when no other is free. Runs still never share a GPU."""
+    """When no GPU is free, use one on which other people have processes. Two runs still never share a GPU."""
 
 
 class BaseStack(Model):

@@ -150,7 +150,7 @@ def test_awkward_names_give_legal_and_distinct_resources():
 
 
 def test_the_reference_names_every_field():
-    page = (ROOT / "docs" / "azure-stack.md").read_text()
+    page = (ROOT / "docs" / "reference" / "stack.md").read_text()
     schema = AzureStack.model_json_schema()
     fields = {field for model in (schema, *schema["$defs"].values()) for field in model["properties"]}
     assert fields > set(AzurePool.model_fields) | set(STACKS["prod"])

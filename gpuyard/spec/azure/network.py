@@ -58,9 +58,10 @@ Range = Annotated[str, AfterValidator(_range)]
 
 class AzureSsh(SshAccess):
     keys: Annotated[list[Annotated[str, AfterValidator(_public_key)]], ONE_OR_MANY] = Field(default_factory=list)
-    """The public keys that may sign in to nodes, Ed25519 or RSA. `up` needs at least one."""
+    """The public keys that may sign in to nodes, Ed25519 or RSA. There are no passwords, so `up` needs at least one."""
     allow: Annotated[list[Annotated[Range, AfterValidator(_allowed_range)]], ONE_OR_MANY] = Field(default_factory=list)
-    """The addresses and ranges that may reach SSH. With a jump host, its private address."""
+    """The IPv4 addresses and ranges that may reach SSH, none wider than /8. With a jump host, give its private
+    address. Default: nobody."""
     allow_all: bool = False
     """Open SSH to every address."""
     user: Annotated[
@@ -75,13 +76,13 @@ class AzureSsh(SshAccess):
 
 class NetworkSpec(Model):
     subnet: Annotated[str, resource_id("Microsoft.Network/virtualNetworks/NAME/subnets/NAME")] | None = None
-    """The id of an existing subnet. Default: a new network."""
+    """The id of an existing subnet, which gpuyard does not change. Default: a new network."""
     range: Range = "10.42.0.0/20"
     """The addresses of a new network."""
     addresses: Annotated[Literal["public", "prefix", "private"], choice("public", "prefix", "private")] = "public"
-    """`public`: an IP a node. `prefix`: the same, from one reserved block. `private`: none."""
+    """`public` gives each node a public IP. `prefix` takes those from one reserved block. `private` gives none."""
     prefix_length: Annotated[int, Field(ge=21, le=31)] = 28
-    """The size of that block. 28 gives 16 addresses, the most that Azure grants without a request."""
+    """The size of the block for `prefix`. 28 gives 16 addresses, the most that Azure grants without a request."""
     private_endpoints: bool | None = None
     """Close the storage, the vault and the registry to all but the nodes' network and those joined to it."""
     dns_zones: Annotated[
@@ -89,7 +90,8 @@ class NetworkSpec(Model):
         matching(rf"(?i)own|policy|{A_GROUP}", "give `own`, `policy`, or /subscriptions/ID/resourceGroups/NAME"),
         AfterValidator(lambda typed: typed if typed.startswith("/") else typed.lower()),
     ] = "own"
-    """For those endpoints. `own`: new zones. A resource group's id: its zones. `policy`: a policy adds the records."""
+    """Where the private endpoints' DNS records go: `own` for new zones, a resource group's id for its zones, or
+    `policy` if a policy adds the records."""
 
     @model_validator(mode="after")
     def _settings_apply(self) -> Self:

@@ -36,7 +36,7 @@ def _script(typed: str) -> str:
 
 class AzurePool(BasePool):
     size: Annotated[str, AfterValidator(_usable_size)]
-    """The VM size, as `gpuyard sizes` lists it. It decides the image, the driver and InfiniBand."""
+    """The VM size, as `gpuyard sizes` lists it, in any letter case. It decides the image, the driver and InfiniBand."""
     min: Annotated[int, Field(ge=0, le=MAX_NODES)] = 0
     """Nodes that stay, and are billed, while idle. With an equal `max`, the pool has a fixed size."""
     max: Annotated[int, Field(ge=1, le=MAX_NODES)] = 1
@@ -44,9 +44,10 @@ class AzurePool(BasePool):
     idle: Duration = 600
     """How long a node above `min` waits for work before it deletes itself."""
     hold: Duration = 900
-    """How long a node waits for the other nodes that its run needs."""
+    """How long an idle node stays while a run waits in the queue, as for the other nodes that the run needs."""
     grows_itself: bool = False
-    """Let nodes add nodes, up to `max`: in place of an evicted one, and for the queue. They may then change the set."""
+    """Let nodes add nodes, up to `max`, for queued runs and in place of evicted nodes. This gives them the right to
+    change the scale set."""
     spot: bool = False
     """Use Spot VMs. Evicted nodes are deleted."""
     spot_restore: bool = False
@@ -54,30 +55,34 @@ class AzurePool(BasePool):
     max_price: Dollars | None = None
     """For Spot, the USD an hour above which a node is evicted. Default: the regular price."""
     price: Dollars | None = None
-    """What a node costs you, in USD an hour, for estimates. Default: the catalog's price."""
+    """What one VM costs you, in USD an hour, for estimates. Default: the catalog's price."""
     zones: Annotated[
         list[Annotated[str, matching(r"[1-9]", "a zone is a number, as in [1, 2]")]],
         BeforeValidator(lambda value: [value] if isinstance(value, int) else value),
         ONE_OR_MANY,
         AfterValidator(lambda zones: sorted(set(zones))),
     ] = Field(default_factory=list)
-    """Availability zones. Default: anywhere in the region."""
+    """Availability zones, like `[1, 2]`. A size with InfiniBand allows only one. Default: anywhere in the region."""
     disk: Size = 256 * GIB
-    """The size of the OS disk."""
+    """The size of the OS disk, from 64GiB to 1023GiB."""
     disk_type: Annotated[Literal["premium", "standard"], choice("premium", "standard")] = "premium"
-    """The kind of SSD for the OS disk."""
+    """The kind of SSD for the OS disk. `standard` is cheaper."""
     image: (
         Annotated[str, matching(_IMAGE, "give publisher:offer:sku:version, or the id of a VM or gallery image")] | None
     ) = None
-    """A node image of your own, based on Ubuntu 22.04 or 24.04. This is not the job's container image."""
+    """The VM's image, not the job's container image: `publisher:offer:sku:version` with no purchase plan, or the id
+    of a VM or gallery image. It must be based on Ubuntu 22.04 or 24.04. Default: chosen by `size`."""
     trusted_launch: bool = False
-    """For an `image` that demands Trusted Launch. Secure Boot and the vTPM stay off, as the GPU drivers need."""
+    """For an `image` that demands Trusted Launch, as a new gallery image does by default. Secure Boot and the vTPM
+    stay off, as the GPU drivers need."""
     grid_driver: Annotated[
         str, matching(_GRID_DRIVER, "give latest, image, a version, or the https address of an installer")
     ] = "latest"
-    """For sizes that need GRID: `latest`, a version, a .run installer's address, or `image` if your image has it."""
+    """The driver for sizes that need GRID: `latest`, a version, the https address of a .run installer, or `image` if
+    your image has the driver."""
     setup: Annotated[Text, AfterValidator(_script)] | None = None
-    """A bash script that runs once as root on each new node, after the mounts and Docker. Keep secrets out of it."""
+    """A bash script of up to 16 KiB that runs once as root on each new node, after the mounts and Docker.
+    `$GPUYARD_USER` names the jobs' user. It is part of the boot data, so keep secrets out of it."""
     boot_timeout: Duration = 1800
     """A node that is not ready after this long deletes itself."""
 

@@ -15,7 +15,8 @@ class SecretsSpec(Model):
     purge_protection: bool = False
     """Keep deleted secrets, and a deleted vault, recoverable for 7 days. Azure never turns this off again."""
     expiry: Duration = 30 * _DAY_S
-    """How far ahead each secret's expiry date lies. Policies ask for one; a run that lasts longer is not affected."""
+    """The time until each secret expires, from 1d to 365d, since policies ask for an expiry date. Key Vault still
+    gives out an expired secret, so a longer run is not affected."""
 
     @property
     def has_vault(self) -> bool:

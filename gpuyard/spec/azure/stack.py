@@ -31,7 +31,8 @@ SizeName = Annotated[str, matching(r"(?i)standard_[a-z0-9_-]+", "give Azure's na
 
 class Groups(Model):
     compute: GroupName | None = None
-    """An existing resource group for the pools and the network. Default: a new one."""
+    """An existing resource group for the pools and the network. The roles cover the whole group, so keep other scale
+    sets out of it. Default: a new one."""
     data: GroupName | None = None
     """An existing resource group for the storage, the vault and the registry. Default: a new one."""
 
@@ -72,25 +73,26 @@ class AzureStack(BaseStack):
     shares: Annotated[dict[MountName, ShareSpec], AfterValidator(lambda shares: {WORK_SHARE: ShareSpec()} | shares)] = (
         Field(default_factory=lambda: {WORK_SHARE: ShareSpec()})
     )
-    """File shares, mounted on every node. `work` holds the runs and always exists; others are data."""
+    """File shares, mounted on every node. `work` holds the runs, always exists, and is SMB. Others hold your data."""
     containers: dict[MountName, BlobContainer] = Field(default_factory=dict)
-    """Blob containers, mounted on every node."""
+    """Blob containers, mounted on every node with blobfuse2."""
     storage: Storage = Field(default_factory=Storage)
     """Settings of the storage accounts."""
     secrets: SecretsSpec = Field(default_factory=SecretsSpec)
-    """Where runs' secrets wait."""
+    """Where a run's secrets are kept until it ends."""
     registry: Annotated[Literal["basic", "standard", "premium"], choice("basic", "standard", "premium")] | None = None
-    """The tier of a container registry for your images. Default: no registry."""
+    """The tier of a container registry for your images. Nodes pull from it with no password. Default: no registry."""
     identity: Annotated[str, resource_id("Microsoft.ManagedIdentity/userAssignedIdentities/NAME")] | None = None
-    """The id of an existing identity for the nodes, whose roles you assign. Default: a new one, with its roles."""
+    """The id of an existing user-assigned identity for the nodes. You assign its roles. Default: a new one, with its
+    roles."""
     team: Team = Field(default_factory=Team)
     """Who gets the roles to submit and follow runs. Name yourself too: even an Owner cannot read a share."""
     sizes: dict[SizeName, SizeDescription] = Field(default_factory=dict)
     """Sizes that the catalog lacks, or has wrong."""
     endpoints: EndpointsSpec = Field(default_factory=EndpointsSpec)
-    """For a cloud other than Azure's public one."""
+    """The addresses of Azure's services, outside its public cloud. `{name}` stands for the resource's name."""
     pools: Annotated[dict[Label, AzurePool], Field(min_length=1)]
-    """The pools, by name."""
+    """The pools, by name. Each is one Uniform scale set."""
 
     is_paid: ClassVar[bool] = True
 

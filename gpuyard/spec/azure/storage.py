@@ -20,9 +20,9 @@ MountName = Annotated[
 
 class ShareSpec(Model):
     size: Size = 100 * GIB
-    """A standard share's limit, billed by use. A premium share's size, billed in full."""
+    """The most that the share can hold. A standard share is billed by use, and a premium share for this whole size."""
     tier: Annotated[Literal["standard", "premium"], choice("standard", "premium")] | None = None
-    """Disks or SSDs. Default: standard, but premium for NFS."""
+    """`standard` is on hard disks, and `premium` on SSDs. Default: standard, but NFS must be premium."""
     protocol: Annotated[Literal["smb", "nfs"], choice("smb", "nfs")] = "smb"
     """NFS has POSIX permissions and links, but only nodes can reach it."""
 
@@ -55,7 +55,8 @@ class Storage(Model):
     soft_delete: Duration = 14 * 86400
     """How long Azure can restore a deleted share, container or blob. It cannot restore single files of a share."""
     nfs_tls: bool = False
-    """Mount NFS shares through TLS, and have their account refuse anything else. Change it only while no node is up."""
+    """Mount NFS shares through Microsoft's `aznfs` TLS tunnel, and have their account refuse plain mounts. Change it
+    only while no node is up."""
 
     @property
     def soft_delete_days(self) -> int:
