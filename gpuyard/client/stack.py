@@ -27,6 +27,7 @@ from gpuyard.spec.project import Target
 LOOK_BACK = 500  # submissions that are searched for the caller's last. Each is one call on the share
 
 _PLANS_A_CALL = 128
+_OTHER_STACK = "For a run on another stack, pass `-s NAME`."
 _ID = re.compile(r"[a-z0-9][a-z0-9-]*")
 
 
@@ -103,7 +104,7 @@ class StackClient:
                 return replace(one, doubt=self._doubt_after(passed))
             passed.append(one)
         if not passed:
-            raise Refused(f"The stack `{self.target.name}` has no runs yet.")
+            raise Refused(f"The stack `{self.target.name}` has no runs yet.", next_step=_OTHER_STACK)
         newest = passed[0].plans[0]
         among = f" among the last {LOOK_BACK} submissions" if len(passed) == LOOK_BACK else ""
         by = f", by {newest.origin.submitted_by}" if newest.origin.submitted_by else ""
@@ -156,7 +157,7 @@ class StackClient:
         if not candidates:
             raise Refused(
                 f"The stack `{self.target.name}` has no run `{name}`.",
-                next_step="`gpuyard runs` lists them. For a run on another stack, pass `-s NAME`.",
+                next_step=f"`gpuyard runs` lists them. {_OTHER_STACK}",
             )
         if len(candidates) > 1 and name not in candidates:
             raise Refused(

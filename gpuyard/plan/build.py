@@ -74,6 +74,12 @@ def choose_pool(job: Job, engine: Engine, offers: Iterable[Offer]) -> Offer:
     asked = fit.describe(shape_on(job, engine, too_small[0]))
     if any(offer.faults for offer in too_small):
         raise HostError(f"The job needs {asked}, which the nodes in working order cannot hold.", evidence=evidence)
+    if job.gpus and not any(offer.has_gpus or offer.allowed_gpus is not None for offer in too_small):
+        raise Refused(
+            f"The job can never fit: it needs {asked}, and no node has a GPU.",
+            evidence=evidence,
+            next_step="Pass `-s NAME` for a stack with GPUs, or `--set gpus=0`. `gpuyard doctor` checks the nodes.",
+        )
     raise Refused(
         f"The job can never fit: it needs {asked}.",
         evidence=evidence,

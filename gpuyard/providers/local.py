@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from gpuyard.plan.offer import Offer
 from gpuyard.pools.heartbeats import Hardware
@@ -16,12 +17,14 @@ from gpuyard.providers.base import Check, Machine, Warn, publish_agent
 from gpuyard.providers.data_folder import data_folder
 from gpuyard.providers.stranded import warn_of_stranded
 from gpuyard.providers.visible_gpus import VARIABLE, visible
+from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
 from gpuyard.share.secrets import ShareSecrets
 from gpuyard.spec.local import LocalPool
-from gpuyard.spec.project import Target
+from gpuyard.spec.project import DEFAULT_STACK, Target
 
 IDLE_S = 60.0  # nothing stays running on a laptop for longer
+_NO_PROJECT = "no-project"
 
 # An agent outlives the shell that started it and serves later ones, so it takes along only how the host is set up.
 _KEPT = {
@@ -41,12 +44,20 @@ _KEPT |= {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "HTTP_PROXY", "HTTP
 _KEPT |= {f"DOCKER_{name}" for name in ("HOST", "CONTEXT", "CONFIG", "CERT_PATH", "TLS_VERIFY", "API_VERSION")}
 
 
+def has_runs_outside_projects() -> bool:
+    return any((_stack_folder(_NO_PROJECT, DEFAULT_STACK) / "share" / layout.RUNS).glob("*"))
+
+
+def _stack_folder(project: str, stack: str) -> Path:
+    return data_folder() / "local" / project / stack
+
+
 class LocalPoolClient:
     def __init__(self, target: Target, name: str, pool: LocalPool, warn: Warn) -> None:
         self.name = name
         self._pool = pool
         self._warn = warn
-        self._root = data_folder() / "local" / (target.project.name if target.project else "no-project") / target.name
+        self._root = _stack_folder(target.project.name if target.project else _NO_PROJECT, target.name)
         self._nodes = ["local"] if pool.nodes == 1 else [f"local-{index}" for index in range(pool.nodes)]
         self.share = DiskShare(self._root / "share")
         self.share_id = str(self.share.root)

@@ -125,8 +125,9 @@ class Dialer:
             if lacking:
                 raise NeedsOpenSsh(hop, Need.OPTION, ", ".join(lacking))
         connection = FabricConnection(route, keys, self._may_prompt())
-        why = Need.ASKED_FOR.value if self._client == "fabric" else "nothing calls for the system's `ssh`"
-        self.choice = f"Fabric, because {why}"
+        self.choice = (
+            f"Fabric, because {Need.ASKED_FOR.value}" if self._client == "fabric" else "Fabric, the built-in one"
+        )
         return connection
 
     def _by_openssh(self, route: Route, gap: NeedsOpenSsh) -> Connection:

@@ -51,3 +51,12 @@ def test_looking_at_ended_runs_imports_nothing_that_draws_connects_or_submits(pr
     imported = {line.split()[-1] for line in imports.splitlines()}
     assert "gpuyard.client.states" in imported
     assert not imported & {"rich", "fabric", "gpuyard.spec.job", "gpuyard.client.follow.follower", "gpuyard.agent.wake"}
+
+
+def test_a_first_user_is_told_where_runs_and_results_are(project):
+    (folder := project.scratch / "new").mkdir()
+    assert "no node has a GPU" in project.run("run", "--gpus=1", "--", "true", status=2).stderr
+    assert "pass `-s NAME`" in project.run("status", "last", cwd=folder, status=2).stderr
+    run = project.json("run", "--detach", "--", "true", cwd=folder)["id"]
+    assert f"gpuyard fetch {run}" in project.run("wait", "last", cwd=folder).stdout
+    assert "earlier local runs belong to no project" in project.run("init", "--minimal", cwd=folder).stdout

@@ -13,7 +13,7 @@ class Case:
     """`config` has `;` for a line's end. `result` is part of the reason for the client, or of the error."""
 
     config: str
-    result: str = "Fabric, because"
+    result: str = "Fabric, "
     host: str = "gpu"
     files: dict = field(default_factory=dict)
     env: dict = field(default_factory=dict)

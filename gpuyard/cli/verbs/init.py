@@ -38,6 +38,7 @@ def init(
 ) -> None:
     """Make a project: stacks, a job, a training script and pipelines. Files that exist are kept."""
     from gpuyard.cli.views.questions import ask
+    from gpuyard.providers.local import has_runs_outside_projects
     from gpuyard.scaffold.azure import Answers, left_to_do, public_key
     from gpuyard.scaffold.project import minimal_files, project_files, project_name, write_project
     from gpuyard.scaffold.source import REQUIREMENTS, installed_source, named_source
@@ -75,9 +76,13 @@ def init(
         output.warn(warning)
     if to_do:
         output.line("\n  ".join(["Before `gpuyard up -s dev`, see to these in stacks/:", *to_do]))
+    if "Pulumi.yaml" in written.created and root == Path.cwd() and has_runs_outside_projects():
+        output.line("Your earlier local runs belong to no project. To reach them, use gpuyard outside any project.")
     there = f"cd {shlex.quote(str(folder))} && " if root != Path.cwd() else ""
     ready = f"The project {name}" if "Pulumi.yaml" in written.created + written.kept else "The job"
     output.line(f"{ready} is ready. Next: {there}gpuyard train", "bold")
+    if for_azure:
+        output.line("For Azure: gpuyard up -s dev, and then gpuyard train -s dev")
     files = {"created": written.created, "kept": written.kept}
     output.document({"project": name, "folder": str(root), **files, "warnings": [*warnings, *to_do]})
 

@@ -12,7 +12,7 @@ def wait(
     as_json: options.Json = False,
 ) -> None:
     """Wait for a run to end. The exit status is 0 only if it succeeded."""
-    from gpuyard.cli.attach import attached, exit_by, open_stack
+    from gpuyard.cli.attach import attached, command_for, exit_by, open_stack
     from gpuyard.cli.views.runs import show_summary
     from gpuyard.client.handle import RunHandle
 
@@ -22,6 +22,8 @@ def wait(
         with attached(handle, output):
             states = handle.wait(logs=output.is_terminal, metrics=True)
     show_summary(output, states, handle.sweep)
+    if any(state.attempts for state in states):
+        output.line(f"To get the results: {command_for('fetch', handle)}", "dim")
     exit_by(states)
 
 
