@@ -11,10 +11,11 @@ from gpuyard.client.stack import StackClient
 from gpuyard.client.states import existing
 from gpuyard.client.transfer.workdirs import workdirs_of
 from gpuyard.plan.value import Plan
+from gpuyard.report.curves import MetricCurve, curves_in
 from gpuyard.report.series import Series
 from gpuyard.report.timeline import Phase, Start, phases_of, starts_of
 from gpuyard.runs.journal import Metrics, Ready
-from gpuyard.runs.metrics import MAX_NAMES, MetricsParser
+from gpuyard.runs.metrics import MetricsParser
 from gpuyard.runs.reader import RunReader
 from gpuyard.runs.state import RunState
 from gpuyard.share.chunks import read_chunks
@@ -24,8 +25,6 @@ from gpuyard.share.protocol import Entry, Share, Span
 MAX_GPU_RANKS = 16
 LOG_LINES = 40
 _LOG_BYTES = 16 * 1024
-_AXES = ("step", "epoch")
-_COUNTERS = (*_AXES, "total_steps")
 
 
 @dataclass(frozen=True)
@@ -34,12 +33,6 @@ class NamedRuns:
     states: list[RunState]
     shares: dict[str, Share]
     id: str | None  # of the run or the sweep, if only one was named
-
-
-@dataclass(frozen=True)
-class MetricCurve:
-    axis: str  # step, epoch or line
-    attempts: dict[int, Series] = field(default_factory=lambda: defaultdict(Series))
 
 
 @dataclass(frozen=True)
@@ -98,24 +91,9 @@ def _rows(share: Share, path: str) -> Iterator[Metrics]:
 def _curves(share: Share, state: RunState) -> dict[str, MetricCurve]:
     """What the job reported itself wins over what was read from its event files and its log."""
     paths, attempts = RunPaths(state.id), range(1, state.attempts + 1)
-    own = _curves_in(share, {attempt: paths.metrics(attempt, 0) for attempt in attempts})
-    scalars = _curves_in(share, {attempt: paths.scalars(attempt, 0) for attempt in attempts})
+    own = curves_in({attempt: read_chunks(share, paths.metrics(attempt, 0)) for attempt in attempts})
+    scalars = curves_in({attempt: read_chunks(share, paths.scalars(attempt, 0)) for attempt in attempts})
     return own | {name: curve for name, curve in scalars.items() if name not in own}
-
-
-def _curves_in(share: Share, files: dict[int, str]) -> dict[str, MetricCurve]:
-    curves: dict[str, MetricCurve] = {}
-    for attempt, path in files.items():
-        at: dict[str, float] = {}
-        for line, row in enumerate(_rows(share, path), 1):
-            own = {axis: value for axis in _AXES if (value := row.get(axis)) is not None}
-            at |= own | {"line": line}
-            for name, value in row.items():
-                if name not in curves and name not in _COUNTERS and len(curves) < MAX_NAMES:
-                    curves[name] = MetricCurve(next(axis for axis in (*own, *_AXES, "line") if axis in at))
-                if name in curves:
-                    curves[name].attempts[attempt].add(at.get(curves[name].axis, 0), value)
-    return curves
 
 
 def _gpu_use(share: Share, plan: Plan, state: RunState) -> tuple[dict[str, Series], dict[str, Series]]:

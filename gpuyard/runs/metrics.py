@@ -12,6 +12,19 @@ MAX_NAMES = 200
 MAX_LINE_BYTES = 1024 * 1024
 
 
+class WholeLines:
+    """Takes a file in pieces, and holds back the line that is not yet whole, unless it grows too long."""
+
+    def __init__(self) -> None:
+        self._partial = b""
+
+    def feed(self, data: bytes, final: bool = False) -> list[bytes]:
+        *lines, self._partial = (self._partial + data + (b"\n" if final else b"")).split(b"\n")
+        if len(self._partial) > MAX_LINE_BYTES:
+            self._partial = b""
+        return lines
+
+
 class MetricsParser:
     """Takes the file in pieces. Numbers count; other values, and lines that are no JSON object, are passed over."""
 
@@ -24,13 +37,10 @@ class MetricsParser:
         self._lowest: dict[str, bool] = {}  # of the names in `last` whose goal is known
         self.last: Metrics = {}
         self.best: Metrics = {}  # of those names, once they have had a finite value
-        self._partial = b""
+        self._lines = WholeLines()
 
     def feed(self, data: bytes, final: bool = False) -> list[Metrics]:
-        *lines, self._partial = (self._partial + data + (b"\n" if final else b"")).split(b"\n")
-        if len(self._partial) > MAX_LINE_BYTES:
-            self._partial = b""
-        rows = [row for line in lines if (row := _numbers(line))]
+        rows = [row for line in self._lines.feed(data, final) if (row := numbers_in(line))]
         for row in rows:
             for name, value in row.items():
                 if name in self.last or self._admit(name):
@@ -76,7 +86,7 @@ def without(row: Metrics, names: Collection[str]) -> Metrics:
     return {name: value for name, value in row.items() if name not in names}
 
 
-def _numbers(line: bytes) -> Metrics:
+def numbers_in(line: bytes) -> Metrics:
     try:
         row = json.loads(line)
         items = row.items() if isinstance(row, dict) else ()
