@@ -50,12 +50,13 @@ def digest(pack_header: bytes) -> str:
 
 def unpack(packs: Iterable[Path], into: Path, progress: Callable[[int], None], read_only: bool = False) -> None:
     into.mkdir(parents=True, exist_ok=True)
-    made, links, unfinished = {str(into)}, [], None
+    root = str(into)
+    made, links, unfinished = {root}, [], None
     for pack in packs:
         with open(patiently(functools.partial(os.open, pack, os.O_RDONLY)), "rb", buffering=CHUNK_BYTES) as source:
             for member in _members(pack, source):
-                path = f"{into}/{member.path}"
-                folder = path if member.kind == "folder" else os.path.dirname(path)
+                path = f"{root}/{member.path}"
+                folder = path if member.kind == "folder" else path.rpartition("/")[0]
                 if folder not in made:
                     os.makedirs(folder, exist_ok=True)
                     made.add(folder)
@@ -83,7 +84,8 @@ def _members(pack: Path, source: BinaryIO) -> list[Member]:
     if digest(line) != pack.name:
         raise DamagedPack(pack)
     members = listed_in(line)
-    if any(part in ("", "..") for member in members for part in member.path.split("/")):
+    all_paths = "/".join(member.path for member in members)
+    if members and not {"", ".."}.isdisjoint(all_paths.split("/")):
         raise DamagedPack(pack)
     return members
 
