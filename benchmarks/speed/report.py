@@ -39,6 +39,10 @@ def mixed_lines(step: int) -> Row:
     return one_metric(step) | {"split": "train", "grad_norm": random.random() if step % 997 else float("nan")}
 
 
+def twenty_names_in_turn(line: int) -> Row:
+    return {"step": line // 20, f"metric_{line % 20}": random.random()}
+
+
 def write_metrics(path: Path, row_at: Callable[[int], Row]) -> None:
     """With a bad line in the middle, and the last one cut."""
     random.seed(0)
@@ -71,7 +75,7 @@ def measure(project: Project) -> None:
     project.job('echo {} > "$GPUYARD_METRICS"')
     path = project.share / RunPaths(project.json("train")["id"]).metrics(1, 0)
     print(f"`report` with no metrics: {statistics.median(report_use(project)[0] for _ in range(ROUNDS)):.3f} s")
-    for row_at in (one_metric, four_metrics, mixed_lines):
+    for row_at in (one_metric, four_metrics, mixed_lines, twenty_names_in_turn):
         write_metrics(path, row_at)
         ours, peaks, theirs = zip(*((*report_use(project), loads_s(path)) for _ in range(ROUNDS)), strict=True)
         what = f"`report` with {row_at.__name__.replace('_', ' ')}, in {max(peaks) / 1e6:.0f} MB"

@@ -88,13 +88,11 @@ def _cells_by_name(objects: Sequence[_Object]) -> dict[str, _Cells]:
     if len(set(map(len, objects))) == 1:
         with contextlib.suppress(KeyError):  # most often, all lines have the same names
             return {name: (range(len(objects)), list(map(itemgetter(name), objects))) for name in objects[0]}
-    cells = defaultdict[str, tuple[list[int], list[Any]]](lambda: ([], []))
+    rows_by_name = defaultdict[str, list[int]](list)
     for row, fields in enumerate(objects):
         for name in fields:
-            rows, values = cells[name]
-            rows.append(row)
-            values.append(fields[name])
-    return dict(cells)
+            rows_by_name[name].append(row)
+    return {name: (rows, [objects[row][name] for row in rows]) for name, rows in rows_by_name.items()}
 
 
 def _only_numbers(rows: Sequence[int], values: list[Any]) -> _Cells:
@@ -106,7 +104,7 @@ def _only_numbers(rows: Sequence[int], values: list[Any]) -> _Cells:
 
 
 def _column(rows: Sequence[int], values: list[float]) -> Column:
-    if math.isfinite(sum(values, 0.0)):
+    if math.isfinite(sum(values, 0.0)):  # as floats, so that two huge integers cannot cancel out
         return Column(rows[0], rows, values)
     is_finite = list(map(math.isfinite, values))
     return Column(rows[0], list(compress(rows, is_finite)), list(compress(values, is_finite)), is_finite.count(False))
