@@ -79,6 +79,12 @@ _CAUSES = [
         "in `env`.",
     ),
     (
+        r"multiarray failed to import|numpy\.dtype size changed|compiled (?:using|against) NumPy"
+        r"|__import__> returned a result with an exception set",
+        "A compiled package does not fit the version of another, most often NumPy. `packages` go on top of the "
+        "image's or host's own, so loosen that pin, or pin the failing package too.",
+    ),
+    (
         r"No module named '?([\w.]+)",
         "The Python module `{0}` is missing. Name its package in `packages`, or use an image that has it.",
     ),

@@ -60,7 +60,7 @@ def test_a_large_run_is_not_starved_by_later_small_ones(project):
     blocker = project.submit("--set=command=sleep 600")
     project.submit("--set=env.NAME=large", "--set=workers=2")
     small = project.submit("--set=env.NAME=small")
-    assert "its turn, behind" in project.json("status", small)["message"]
+    assert "number 2 in line, behind" in project.json("status", small)["message"]
     project.run("cancel", blocker)
     project.run("wait", small)
     assert (project.scratch / "order").read_text().split() == ["large", "large", "small"]

@@ -53,6 +53,7 @@ def test_faults_of_the_host_are_named(line, words):
         ("LookupError: setuptools-scm was unable to detect version for /gpuyard/code.", "PRETEND_VERSION"),
         ("could not install its packages.\nModuleNotFoundError: No module named 'torch'", "needs `torch` to be built"),
         ("ModuleNotFoundError: No module named 'torch'", "Name its package in `packages`"),
+        ("No module named 'compat.notf'\nImportError: numpy._core.multiarray failed to import", "most often NumPy"),
     ],
 )
 def test_what_an_install_lacks_is_told_from_what_the_job_lacks(line, words):
