@@ -32,3 +32,9 @@ def test_the_plain_view_says_why_a_trial_was_pruned(capsys):
 def test_one_trials_summary_has_the_best_values_that_are_not_the_last(capsys):
     show_summary(Output(), [WHOLE], None)
     assert capsys.readouterr().out.endswith("  Best: f1 0.75\n")
+
+
+def test_a_sweeps_summary_gives_the_cause_of_its_first_failure(capsys):
+    failed = replace(WHOLE, id="s-3", state="failed", evidence=["No module named 'gym'"], hint="Install it.")
+    show_summary(Output(), [WHOLE, failed, replace(failed, id="s-4")], "s")
+    assert capsys.readouterr().out.endswith("Why s-3 failed:\n  | No module named 'gym'\n  Install it.\n")

@@ -52,6 +52,9 @@ def show_summary(
         tally = ", ".join(f"{number} {state}" for state, number in Counter(map(shown_state, states)).items())
         output.line(f"{sweep}: {tally}{', simulated' if states[0].simulated else ''}", "bold")
         output.table(*sweep_rows(states))
+        if failed := next((one for one in states if one.state == "failed" and (one.evidence or one.hint)), None):
+            output.line(f"Why {failed.id} failed:")
+            _show_cause(output, failed)
         _show_sweep_warnings(output, states)
         if savings := savings_of(states):
             output.line(str(savings))
@@ -86,11 +89,7 @@ def _show_run(output: Output, state: RunState) -> None:
     output.line(f"{state.id} {state.state}{reason}{ran}{attempts}", _STYLES.get(state.state, "bold"))
     if state.message:
         output.line(f"  {state.message}")
-    shown = state.evidence if state.reason == "stalled" else state.evidence[-_EVIDENCE_LINES:]
-    for line in shown:
-        output.line(f"  | {line}", "dim")
-    if state.hint:
-        output.line(f"  {state.hint}", "yellow")
+    _show_cause(output, state)
     for warning in state.warnings:
         output.line(f"  Warning: {warning}", "yellow")
     output.line(f"  Pool: {state.stack}/{state.pool}{_where(state)}")
@@ -106,6 +105,14 @@ def _show_run(output: Output, state: RunState) -> None:
         best := {name: value for name, value in state.best.items() if value != state.metrics.get(name)}
     ):
         _show_metrics(output, "Best", best)
+
+
+def _show_cause(output: Output, state: RunState) -> None:
+    shown = state.evidence if state.reason == "stalled" else state.evidence[-_EVIDENCE_LINES:]
+    for line in shown:
+        output.line(f"  | {line}", "dim")
+    if state.hint:
+        output.line(f"  {state.hint}", "yellow")
 
 
 def _where(state: RunState) -> str:
