@@ -79,6 +79,11 @@ _CAUSES = [
         "in `env`.",
     ),
     (
+        r"inconsistency in registered CommandLine options",
+        "Two libraries with their own LLVM were loaded, such as PyTorch and TensorFlow, which TensorBoard imports "
+        "wherever it finds it. Use an image without TensorFlow, or choose such a Python with `PATH` in `env`.",
+    ),
+    (
         r"multiarray failed to import|numpy\.dtype size changed|compiled (?:using|against) NumPy"
         r"|__import__> returned a result with an exception set",
         "A compiled package does not fit the version of another, most often NumPy. `packages` go on top of the "

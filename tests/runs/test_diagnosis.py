@@ -41,6 +41,7 @@ def test_nvml_that_fails_is_blamed_on_daemon_reload_only_in_a_container_that_had
         ("Failed to initialize NVML: Driver/library version mismatch", "Restart the node"),
         ("nvidia-container-cli: mount error: failed to add device rules: unable to find any", "no-cgroups"),
         ("cannot share the host's network namespace when user namespaces are enabled", "userns-remap"),
+        ("LLVM ERROR: inconsistency in registered CommandLine options", "without TensorFlow"),
     ],
 )
 def test_faults_of_the_host_are_named(line, words):
