@@ -19,6 +19,7 @@ runpy.run_path(str(GUARD / "sitecustomize.py"))
 os.environ["NO_GCE_CHECK"] = "true"  # or TensorFlow asks a metadata address whether it is in a cloud
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # likewise under nohup
 gc.set_threshold(100_000)  # as in the command line: most objects come from imports, and are never garbage
 
 
