@@ -6,7 +6,7 @@ score. So whoever is best at the highest step that has a score is never stopped,
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpuyard import wording
@@ -51,14 +51,21 @@ class Climb:
 
     scores: tuple[Reading, ...] = ()  # in the order of their steps
     step: float = 0  # of this attempt's last report
+    has_gone_back: bool = False  # as when steps count from 0 in each epoch. Then they say nothing of its progress
 
-    def after(self, reports: Sequence[Reading]) -> "Climb":
-        climb, rung = self, self._next_rung()
-        for report in reports:
-            if report.step >= rung:
-                climb = Climb((*climb.scores, report))
+    def after(self, readings: Sequence[Reading]) -> "Climb":
+        if not readings:
+            return self
+        climb = self
+        if not self.step:  # a new attempt scores again what it trains again
+            climb = Climb(tuple(score for score in self.scores if score.step < readings[0].step))
+        rung = climb._next_rung()
+        for reading in readings:
+            if reading.step >= rung:
+                climb = Climb((*climb.scores, reading))
                 rung = climb._next_rung()
-        return replace(climb, step=reports[-1].step) if reports else self
+        steps = [self.step, *(reading.step for reading in readings)]
+        return Climb(climb.scores, steps[-1], self.has_gone_back or steps != sorted(steps))
 
     @property
     def is_near_a_rung(self) -> bool:
@@ -126,11 +133,11 @@ def first_step(search: Search, total_steps: float | None) -> float:
 
 
 def reason_to_prune(board: Board, trial: str, search: Search, step: float, total_steps: float | None) -> str | None:
-    """`step` is that of the trial's last report."""
-    if not (scores := board.scores_of(trial)) or board.is_last(step) or (total_steps and step >= total_steps):
+    """`step` is that of the trial's last report. It may count from 0, and be below an earlier attempt's."""
+    if not (scores := board.scores_of(trial)) or board.is_last(step) or (total_steps and step >= total_steps - 1):
         return None
     score = scores[-1]
-    if min(step, score.step) < first_step(search, total_steps):
+    if not first_step(search, total_steps) <= score.step <= step:
         return None
     losses = board.losses[score.step]
     better = sum(loss < losses[trial] for loss in losses.values())

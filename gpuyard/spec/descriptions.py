@@ -6,6 +6,7 @@ Pydantic's `use_attribute_docstrings` does that too, but it parses the source at
 import ast
 import inspect
 import itertools
+import textwrap
 from typing import Any
 
 from pydantic import BaseModel
@@ -18,11 +19,14 @@ def add_descriptions(schema: dict[str, Any], model: type[BaseModel]) -> None:
             texts |= _field_docstrings(owner)
     for name, field in model.model_fields.items():
         if name in texts and (described := schema["properties"].get(field.alias or name)) is not None:
-            described["description"] = texts[name]
+            described.setdefault("description", texts[name])
 
 
 def _field_docstrings(model: type[BaseModel]) -> dict[str, str]:
-    (definition,) = ast.parse(inspect.getsource(model)).body
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(model))).body
+    except (OSError, TypeError):  # a user's subclass may have no source
+        return {}
     assert isinstance(definition, ast.ClassDef)
     texts = {}
     for pair in itertools.pairwise(definition.body):

@@ -51,7 +51,9 @@ class Pruner:
         """Any thread may call this."""
         with self._taking:
             clock, reports = self._clocks.get(source, Clock()).read(rows, self._search.metric)
-            self._clocks[source], self._total_steps = clock, clock.total_steps or self._total_steps
+            self._clocks[source] = clock
+            if clock.step is not None:  # or it counts in epochs
+                self._total_steps = clock.total_steps or self._total_steps
             self._has_metric = self._has_metric or any(self._search.metric in row for row in rows)
             self._has_step = self._has_step or bool(reports)
             if self._early is None:
@@ -98,7 +100,15 @@ class Pruner:
             ]
         if self._error:
             return [f"{start}: the sweep's scores on the share were out of reach. {self._error}"]
-        if halving.is_out_of_step(self._board, self._trial, halving.first_step(self._search, self._total_steps)):
+        if self._climb.has_gone_back:
+            return [f"{start} once its `step` had gone back. Report a `step` that keeps rising, or only the `epoch`."]
+        first = halving.first_step(self._search, self._total_steps)
+        if self._climb.scores and self._climb.scores[-1].step < first:
+            return [
+                f"{start}: it reached no rung from step {first:g} on. "
+                "Lower `search.min_step`, or report `total_steps` in the same unit as `step`."
+            ]
+        if halving.is_out_of_step(self._board, self._trial, first):
             return [
                 f"{start}: no other trial had reported `{metric}` at the same steps. "
                 "Have all report it at the same steps, such as the number of the epoch."
@@ -108,7 +118,7 @@ class Pruner:
     def _look(self) -> None:
         self._resume()
         climb, now = self._climb, time.monotonic()
-        if self.verdict or climb == self._judged:
+        if self.verdict or climb == self._judged or climb.has_gone_back:
             return
         if climb.scores != self._judged.scores:
             self._rung_at = now
@@ -137,9 +147,9 @@ class Pruner:
     def _judge(self, climb: Climb) -> None:
         self._board = Board.of([*self._share.names(self._folder), *self._written], self._search)
         now = self._climb  # a slow share may have let it get further
-        if now.scores == climb.scores and (
-            reason := halving.reason_to_prune(self._board, self._trial, self._search, now.step, self._total_steps)
-        ):
+        if now.scores != climb.scores or now.has_gone_back:
+            return
+        if reason := halving.reason_to_prune(self._board, self._trial, self._search, now.step, self._total_steps):
             self.verdict = Exit("pruned", reason)
             self._on_verdict()
 

@@ -38,6 +38,12 @@ def test_a_later_attempt_goes_on_from_the_rungs_of_the_first(start):
     assert rungs(range(start, 30), Climb((Reading(1, 1.0), Reading(3, 1.0)))) == [1, 3, 9, 27]
 
 
+def test_a_retry_is_not_judged_by_a_score_that_it_has_yet_to_reach_again():
+    assert verdict(None, [1], step=2) is None
+    again = Climb((Reading(1, 2.0), Reading(3, None))).after([Reading(2, 1.0), Reading(3, 0.5)])
+    assert (again.scores, again.has_gone_back) == (((1, 2.0), (3, 0.5)), False)
+
+
 def test_a_trial_is_pruned_when_more_than_a_third_of_all_at_its_step_did_strictly_better():
     assert verdict(0.5, [0.1, 0.2, 0.9]) == "It had loss 0.5 at step 3, where 2 of 4 trials did better."
     assert [verdict(0.5, others) for others in ([], [0.5, 0.5], [0.1, 0.9], [0.1, 0.8, 0.9])] == [None] * 4
@@ -58,7 +64,7 @@ def test_no_score_from_before_min_step_or_from_the_first_hundredth_stops_a_trial
 
 
 def test_no_trial_is_pruned_at_its_last_step():
-    assert verdict(2, [1], step=4, total_steps=4) is None
+    assert verdict(2, [1], step=4, total_steps=4) is verdict(2, [1], step=4, total_steps=5) is None
     assert verdict(2, [1], step=5, names=[halving.end_name("1", 4)]) is None
     ends = [halving.end_name("1", 4), halving.end_name("2", 9)]
     assert (verdict(2, [1], step=4, names=ends), bool(verdict(2, [1], step=5, names=ends))) == (None, True)

@@ -3,8 +3,9 @@ import json
 import jsonschema
 import pytest
 import yaml
+from pydantic import Field, create_model
 
-from gpuyard.spec.job import load_job
+from gpuyard.spec.job import Job, load_job
 from gpuyard.spec.json_schema import SCHEMAS
 from tests.infra.stack_files import STACKS
 from tests.support.project import ROOT
@@ -60,3 +61,14 @@ def test_an_editor_accepts_the_loose_spellings_that_gpuyard_reads(tmp_path):
 def test_an_editor_marks_a_mistake(kind, text, word):
     (message,) = complaints(kind, text)
     assert word in message
+
+
+def test_a_users_subclass_has_a_schema_and_keeps_its_own_descriptions():
+    class Ours(Job):
+        retries: int = Field(0, description="Ours.")
+        team: str = ""
+        """Who pays."""
+
+    fields = create_model("WithoutSource", __base__=Ours).model_json_schema()["properties"]
+    assert (fields["retries"]["description"], fields["team"]["description"]) == ("Ours.", "Who pays.")
+    assert fields["command"]["description"]

@@ -68,6 +68,22 @@ def test_a_trial_that_was_first_at_a_rung_is_pruned_by_one_that_comes_later_and_
     assert (pruner.finish("pruned"), share.own()) == ([], {"1_2_5"})
 
 
+def test_steps_that_start_again_in_each_epoch_do_not_bring_back_the_first_epochs_rungs(share):
+    (pruner := pruner_on(share, is_watching=False)).take("own", [{"step": 1, "loss": 5}, {"step": 3, "loss": 5}])
+    pruner._look()
+    share.add("2_3_1")
+    report(pruner, 1, 3, 4)
+    pruner._due_at = 0
+    pruner._look()
+    assert pruner.verdict is None
+
+
+def test_total_steps_says_nothing_of_a_trial_that_counts_epochs(share):
+    share.add("2_1_1")
+    (pruner := pruner_on(share)).take("own", [{"epoch": 1, "loss": 5, "total_steps": 10_000}])
+    assert until(lambda: pruner.verdict).reason == "pruned"
+
+
 def test_a_trial_that_ends_by_itself_records_every_rung_and_its_last_step(share):
     report(pruner := pruner_on(share), *range(1, 11))
     assert (pruner.finish("succeeded"), share.own()) == ([], {"1_1_5", "1_3_5", "1_9_5", "1_10_end"})
@@ -121,6 +137,8 @@ def test_on_azure_ten_hours_of_a_report_every_five_seconds_take_few_listings(sha
         ([{"step": 1, "val_loss": 1}], "never reported `loss`. Set `search.metric`"),
         ([{"loss": 1}, {"step": 0, "loss": 1}], "with no `step` or `epoch` above 0"),
         ([{"step": 7, "loss": 1}], "at the same steps"),
+        ([{"step": 7, "loss": 1}, {"step": 1, "loss": 1}], "had gone back"),
+        ([{"step": 7, "loss": 1, "total_steps": 10_000}], "no rung from step 100 on"),
     ],
 )
 def test_a_trial_that_could_not_be_judged_says_what_to_do(share, rows, advice):

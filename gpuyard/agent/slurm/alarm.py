@@ -35,10 +35,11 @@ def set_alarm(share: DiskShare, batch: Batch, name: str, watched: Watched, earli
         left_s = watched.run.plan.queue_timeout_s - watched.waited_s
         wait = JobWait(pause_s=math.ceil(left_s) + 1 if left_s > 0 else _OVERDUE_S)
     count = str(0 if earlier is None else earlier + 1)
-    arguments = [str(share.root / batch.code), "slurm", str(share.root), "alarm", batch.pool, name, count]
-    script = batch_script(batch.prelude, batch.python, arguments)
+    there = batch.later[0]  # it runs on that pool's nodes
+    arguments = [str(share.root / there.code), "slurm", str(share.root), "alarm", batch.pool, name, count]
+    script = batch_script(there.prelude, there.python, arguments)
     own = [f"--job-name={_job_name(name)}", f"--chdir={share.root}", f"--output={os.devnull}", "--export=ALL"]
-    for options in (batch.alarm_options, batch.later[0].options):  # some partitions take no job without GPUs
+    for options in (batch.alarm_options, there.options):  # some partitions take no job without GPUs
         done = commands.call(["sbatch", "--parsable", *wait.added_to(options), *own], script, handover.environment())
         if not done.returncode:
             return ""

@@ -1,11 +1,12 @@
 """Runs that follow others. Slurm holds a job until theirs have ended, and the share says whether its run may start."""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from itertools import islice
+from typing import NamedTuple
 
 from gpuyard.agent.slurm import closing, commands, handover, waits
 from gpuyard.agent.slurm.handover import Turn
@@ -21,6 +22,12 @@ from gpuyard.share.disk import DiskShare
 from gpuyard.share.protocol import CACHED_S
 
 _MOST_JOBS = 100  # in one dependency. The latest mostly end last, and a job that starts too early goes back to wait
+_SWEEP_LOOK_S = 5.0  # one reading of a sweep's trials serves them all for this long
+
+
+class _LastRan(NamedTuple):
+    at: float
+    looked_at: float
 
 
 class QueuedRuns:
@@ -29,7 +36,7 @@ class QueuedRuns:
     def __init__(self, share: DiskShare) -> None:
         self._share = share
         self._dependencies: dict[tuple[str, float], Dependencies] = {}
-        self._has_begun: set[tuple[str, float]] = set()
+        self._last_ran: dict[tuple[tuple[str, float], str], _LastRan] = {}  # by sweep and pool
 
     def informed(self, run: StoredRun) -> StoredRun:
         """The same run, with the endings of those that it waits for."""
@@ -49,20 +56,25 @@ class QueuedRuns:
         if run.claimed > run.step.number:
             claim = layout.RunPaths(run.id).record(layout.step_claim(run.claimed))
             return Watched(run, step_age_s=closing.age_s(self._share, pool, claim))
-        if run.awaited or not run.plan.queue_timeout_s or self._is_throttled(run):
+        if run.awaited or not run.plan.queue_timeout_s:
             return Watched(run)
         marks = self._dependencies_of(run).marks_of_waiting(run)
-        return Watched(run, waited_s=closing.age_s(self._share, pool, *marks))
+        waited_s = closing.age_s(self._share, pool, *marks)
+        if run.plan.parallel and waited_s >= run.plan.queue_timeout_s:
+            waited_s = min(waited_s, self._sweep_idle_s(run))
+        return Watched(run, waited_s=waited_s)
 
-    def _is_throttled(self, run: StoredRun) -> bool:
-        """Once a sweep with `parallel` has begun, its trials wait for each other, which is no want of nodes."""
-        if not (run.plan.sweep and run.plan.parallel):
-            return False
-        if (submission := _submission(run)) not in self._has_begun:
-            first = (RunReader(self._share, one).read() for one in trials_of(self._share, run.plan.sweep))
-            if any(one and (one.step.placement or one.step.attempts) for one in islice(first, run.plan.parallel)):
-                self._has_begun.add(submission)
-        return submission in self._has_begun
+    def _sweep_idle_s(self, run: StoredRun) -> float:
+        """Since a trial last ran in its pool. To wait for `parallel` to leave room is no want of nodes."""
+        pool, now = run.plan.pool, time.monotonic()
+        key = _submission(run), pool
+        if key not in self._last_ran or now - self._last_ran[key].looked_at > _SWEEP_LOOK_S:
+            trials = (RunReader(self._share, one).read() for one in trials_of(self._share, layout.sweep_of(run.id)))
+            here = [one for one in trials if one and one.plan.pool == pool]
+            ends = [_last_step(one) for one in here if one.step.attempts]
+            idle_s = closing.age_s(self._share, pool, *ends) if ends else math.inf
+            self._last_ran[key] = _LastRan(now if any(one.is_placed for one in here) else now - idle_s, now)
+        return now - self._last_ran[key].at
 
     def _dependencies_of(self, run: StoredRun) -> Dependencies:
         return self._dependencies.setdefault(_submission(run), Dependencies(self._share, time.monotonic))
@@ -71,6 +83,10 @@ class QueuedRuns:
 def _submission(run: StoredRun) -> tuple[str, float]:
     """A key that is used again after `rm` gives the same id, but not the same time."""
     return layout.submission_of(run.id), run.plan.origin.submitted_at
+
+
+def _last_step(run: StoredRun) -> str:
+    return layout.RunPaths(run.id).record(layout.step_record(run.step.number))
 
 
 def runs_named(share: DiskShare, name: str) -> list[str]:

@@ -169,7 +169,8 @@ class JobHead:
 
     def _may_try_elsewhere(self, run: StoredRun) -> bool:
         """After a fault that may be this node's. A run that has never started most likely has a wrong setting."""
-        return run.attempts > 0 and self._restarts < run.attempts + _LAUNCHES
+        blameless = max(run.attempts, run.step.slurm_restarts + 1)  # which includes starts that came too early
+        return run.attempts > 0 and self._restarts < blameless + _LAUNCHES
 
     def _follow(self, launch: SrunLaunch) -> bool:
         """Until the attempt is closed. True if all its workers could say how they ended."""

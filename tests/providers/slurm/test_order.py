@@ -106,6 +106,17 @@ def test_a_trial_that_waits_for_its_sweeps_throttle_uses_none_of_its_queue_timeo
     assert [run["state"] for run in project.json("wait", trials[0]["sweep"])] == ["succeeded"] * 2
 
 
+def test_a_throttled_sweep_times_out_once_none_of_its_trials_has_run_for_that_long(project, site):
+    go, wait = gate(project)
+    first, second, third = submit(project, wait, sweep={"N": [1, 2, 3]}, search={"parallel": 1}, queue_timeout="8s")
+    site.cluster.run("scontrol", "hold", third["slurm_job"])
+    project.run("cancel", first["id"])
+    until(lambda: project.json("status", second["id"])["ran_s"] > 9)
+    assert project.json("status", third["id"])["state"] == "queued"
+    go.touch()
+    assert [run["reason"] for run in project.json("wait", first["sweep"], status=1)][1:] == [None, "capacity"]
+
+
 def test_a_poor_trial_is_pruned_and_its_job_is_no_failure(project, site):
     trials = submit(
         project,
