@@ -32,6 +32,13 @@ def open_pools(target: Target, warn: Warn) -> dict[str, PoolClient]:
     assert_never(stack)
 
 
+def has_runs_outside_projects() -> bool:
+    """Whether the `local` stack that serves folders without a Pulumi.yaml has any."""
+    from gpuyard.providers import local
+
+    return local.has_runs_outside_projects()
+
+
 def cloud_of(target: Target) -> "Cloud | None":
     """None for hosts that are simply there."""
     if target.stack.provider == "azure":

@@ -38,7 +38,7 @@ def init(
 ) -> None:
     """Make a project: stacks, a job, a training script and pipelines. Files that exist are kept."""
     from gpuyard.cli.views.questions import ask
-    from gpuyard.providers.local import has_runs_outside_projects
+    from gpuyard.providers.registry import has_runs_outside_projects
     from gpuyard.scaffold.azure import Answers, left_to_do, public_key
     from gpuyard.scaffold.project import minimal_files, project_files, project_name, write_project
     from gpuyard.scaffold.source import REQUIREMENTS, installed_source, named_source
