@@ -22,3 +22,8 @@ WAITS_FOR_PEERS = re.compile(r"/(?:tensorflow|jax|horovod|mpi4py)/|/torch/(?:dis
 CACHE_FOLDER = r"torchinductor_.*"
 HUB_CACHE = re.compile(r"(models|datasets|spaces)--.+")  # Hugging Face's, if it has a folder `snapshots`
 OUT_OF_SHARED_MEMORY = r"unable to write to file </torch_"
+CLASH_OF_FRAMEWORKS = (  # a pattern, and its advice
+    r"inconsistency in registered CommandLine options",
+    "Two libraries with their own LLVM were loaded, such as PyTorch and TensorFlow, which TensorBoard imports "
+    "wherever it finds it. Use an image without TensorFlow, or choose such a Python with `PATH` in `env`.",
+)

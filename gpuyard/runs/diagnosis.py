@@ -78,11 +78,7 @@ _CAUSES = [
         "A package needs `{0}` to be built, and does not say so. If the image has that, set UV_NO_BUILD_ISOLATION=1 "
         "in `env`.",
     ),
-    (
-        r"inconsistency in registered CommandLine options",
-        "Two libraries with their own LLVM were loaded, such as PyTorch and TensorFlow, which TensorBoard imports "
-        "wherever it finds it. Use an image without TensorFlow, or choose such a Python with `PATH` in `env`.",
-    ),
+    signs.CLASH_OF_FRAMEWORKS,
     (
         r"multiarray failed to import|numpy\.dtype size changed|compiled (?:using|against) NumPy"
         r"|__import__> returned a result with an exception set",
