@@ -15,7 +15,7 @@ from gpuyard.client.states import states_of
 from gpuyard.errors import Refused
 from gpuyard.plan.value import Plan
 from gpuyard.providers.base import PoolClient
-from gpuyard.runs.state import RunState, State
+from gpuyard.runs.state import RunState, State, shown_state
 from gpuyard.share import layout
 from gpuyard.share.layout import submission_of
 from gpuyard.spec.problems import suggest
@@ -84,7 +84,7 @@ class Submitted:
     @property
     def tally(self) -> dict[str, int]:
         """How many are in each state. The first is the one that stands for them all."""
-        counts = Counter[str]("pruned" if one.is_pruned else one.state for one in self.states) + self.unread
+        counts = Counter(map(shown_state, self.states)) + self.unread
         return {state: counts[state] for state in _PRECEDENCE if counts[state]}
 
     @property

@@ -3,7 +3,7 @@
 The old marker goes last, so whoever looks at the old pool next completes a move that was cut short.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from gpuyard.plan.value import Plan
 from gpuyard.runs.journal import StoredRun
@@ -14,6 +14,12 @@ from gpuyard.share.records import unseal
 
 def has_left(run: StoredRun, pool: str) -> bool:
     return any(move.left == pool for move in run.step.moves)
+
+
+def move_markers(share: Share, pool: str, runs: Collection[str], to_pool: str) -> None:
+    tickets = [ticket for ticket in layout.tickets(share.names(layout.PoolPaths(pool).active)) if ticket.run in runs]
+    if tickets and pool != to_pool:
+        hand_on(share, pool, tickets, to_pool)
 
 
 def hand_on(share: Share, pool: str, tickets: Sequence[layout.Ticket], to_pool: str) -> None:

@@ -16,9 +16,10 @@ from gpuyard.plan.settings import settings_of
 from gpuyard.report import chart
 from gpuyard.report.chart import Chart, Line, lay_out
 from gpuyard.report.gather import MAX_GPU_RANKS, Details, NamedRuns, details_of
-from gpuyard.report.ranking import Goal, Standing, has_best_values, rank, shown_state
+from gpuyard.report.ranking import Goal, Standing, has_best_values, rank
 from gpuyard.report.savings import savings_of
 from gpuyard.report.series import Series
+from gpuyard.runs.state import shown_state
 from gpuyard.wording import printable
 
 MAX_DETAILED = 10  # runs; the style sheet has as many colours

@@ -81,11 +81,6 @@ def has_best_values(standings: Sequence[Standing]) -> bool:
     return any(one.best is not None and (one.plan.search or one.best != one.value) for one in standings)
 
 
-def shown_state(state: RunState) -> str:
-    """Its state, but `pruned` for a trial that its search has cancelled."""
-    return "pruned" if state.is_pruned else state.state
-
-
 def _best(plan: Plan, state: RunState, goal: Goal) -> float | None:
     return state.best.get(goal.metric) if lowest_is_best(plan, goal.metric) == goal.lowest else None
 

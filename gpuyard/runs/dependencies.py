@@ -61,7 +61,7 @@ class Dependencies:
     def marks_of_waiting(self, run: StoredRun) -> list[str]:
         """Paths, of which the youngest is as old as a queued run's wait. For a reader that cannot time it itself."""
         paths, step = layout.RunPaths(run.id), run.step
-        own = paths.record(layout.step_record(step.number)) if step.attempts or step.moves else paths.plan
+        own = paths.step(step.number) if step.attempts or step.moves else paths.plan
         return [own, *(one.last_record for one in self._ended(run) if one.last_record)]
 
     def _look_at(self, awaited: "_Awaited") -> None:
@@ -130,7 +130,7 @@ class _Awaited:
         if run.has_ended and run.step.outcome:
             self._reasons.add(run.step.outcome.reason)
             if run.step.at > self._last_at:
-                self._last_at, self.last_record = run.step.at, reader.paths.record(layout.step_record(run.step.number))
+                self._last_at, self.last_record = run.step.at, reader.paths.step(run.step.number)
         return run.has_ended
 
     def _verdict(self) -> str:

@@ -100,6 +100,11 @@ class RunState:
         return self.reason == "pruned"
 
 
+def shown_state(state: RunState) -> str:
+    """Its state, but `pruned` for a trial that its search has cancelled."""
+    return "pruned" if state.is_pruned else state.state
+
+
 def describe(run: StoredRun, nodes: Mapping[str, NodeNews], waits_for: str = "") -> RunState:
     plan, step, progress = run.plan, run.step, worker_progress(run, nodes)
     outcome = step.outcome if run.has_ended and step.outcome else None

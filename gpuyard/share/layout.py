@@ -286,6 +286,9 @@ class RunPaths:
     def record(self, name: str) -> str:
         return f"{self.records}/{name}"
 
+    def step(self, number: int) -> str:
+        return self.record(step_record(number))
+
     @property
     def slurm(self) -> str:
         return f"{self.folder}/slurm"

@@ -71,7 +71,7 @@ class QueuedRuns:
         if key not in self._last_ran or now - self._last_ran[key].looked_at > _SWEEP_LOOK_S:
             trials = (RunReader(self._share, one).read() for one in trials_of(self._share, layout.sweep_of(run.id)))
             here = [one for one in trials if one and one.plan.pool == pool]
-            ends = [_last_step(one) for one in here if one.step.attempts]
+            ends = [layout.RunPaths(one.id).step(one.step.number) for one in here if one.step.attempts]
             idle_s = closing.age_s(self._share, pool, *ends) if ends else math.inf
             self._last_ran[key] = _LastRan(now if any(one.is_placed for one in here) else now - idle_s, now)
         return now - self._last_ran[key].at
@@ -83,10 +83,6 @@ class QueuedRuns:
 def _submission(run: StoredRun) -> tuple[str, float]:
     """A key that is used again after `rm` gives the same id, but not the same time."""
     return layout.submission_of(run.id), run.plan.origin.submitted_at
-
-
-def _last_step(run: StoredRun) -> str:
-    return layout.RunPaths(run.id).record(layout.step_record(run.step.number))
 
 
 def runs_named(share: DiskShare, name: str) -> list[str]:

@@ -9,7 +9,7 @@ from gpuyard.agent.slurm.chains import QueuedRuns
 from gpuyard.agent.slurm.handover import Batch, Turn
 from gpuyard.agent.slurm.waits import jobs_ahead
 from gpuyard.errors import Refused
-from gpuyard.pools.markers import hand_on
+from gpuyard.pools.markers import move_markers
 from gpuyard.runs.journal import StoredRun
 from gpuyard.runs.reader import RunReader
 from gpuyard.runs.transitions import without_nodes
@@ -64,12 +64,6 @@ def hand_markers_on(share: DiskShare, runs: Sequence[StoredRun]) -> None:
         move_markers(share, left, {run.id for run in runs}, runs[0].plan.pool)
 
 
-def move_markers(share: DiskShare, pool: str, runs: Collection[str], to_pool: str) -> None:
-    tickets = [ticket for ticket in layout.tickets(share.names(layout.PoolPaths(pool).active)) if ticket.run in runs]
-    if tickets and pool != to_pool:
-        hand_on(share, pool, tickets, to_pool)
-
-
 def end_refused(share: DiskShare, run_ids: Sequence[str], refusal: Refused | None) -> None:
     """One that has another pool moves to it instead, and is submitted when that pool is next settled."""
     runs = [run for run_id in run_ids if refusal and (run := _give_up_pool(share, run_id, refusal))]
@@ -88,7 +82,7 @@ def _send_to_pool(share: DiskShare, batch: Batch, turns: Mapping[str, int], sent
         chains.end_followers(share, [run for run in runs if chains.end_if_doomed(share, queued, run)])
         return
     wait = chains.wait_of(share, first, batch.waits - 1 if batch.waits else None)
-    parallel = first.plan.search.parallel if first.plan.search and first.plan.sweep else 0
+    parallel = first.plan.parallel if first.plan.sweep else 0
     earlier = _other_jobs(share, batch.pool, turns) if parallel else []
     size, before = max(1, commands.array_limit()) if len(runs) > 1 else 1, len(sent.jobs)
     for start in range(0, len(runs), size):

@@ -22,6 +22,7 @@ from gpuyard.agent.upkeep import Upkeep
 from gpuyard.errors import GpuyardError, HostError
 from gpuyard.node.home import NodeConfig
 from gpuyard.plan.value import Plan
+from gpuyard.pools.markers import move_markers
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
 from gpuyard.share.records import from_data, to_data
@@ -65,7 +66,7 @@ class LoginNode:
         def send(_: Callable[[str], None]) -> Any:
             sent = dispatch.send(self._share, from_data(Batch, batch), turns)
             if sent.refusal and may_refuse and not sent.jobs:
-                dispatch.move_markers(self._share, sent.pool, turns, self._pool)  # where the client withdraws them
+                move_markers(self._share, sent.pool, turns, self._pool)  # where the client withdraws them
                 return sent.jobs, sent.refusal.evidence, ""
             dispatch.end_refused(self._share, sent.refused, sent.refusal)
             return sent.jobs, [], sent.alarm_fault

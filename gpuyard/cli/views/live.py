@@ -20,10 +20,9 @@ from gpuyard.cli.views.runs import metrics_line, sweep_rows
 from gpuyard.cli.views.table import STATE_STYLES, styled_table
 from gpuyard.client.listener import LogLine
 from gpuyard.pools.heartbeats import Node
-from gpuyard.report.ranking import shown_state
 from gpuyard.report.savings import savings_of
 from gpuyard.runs.journal import Metrics
-from gpuyard.runs.state import RunState, WorkerState
+from gpuyard.runs.state import RunState, WorkerState, shown_state
 from gpuyard.wording import printable
 
 _MAX_ROWS = 8

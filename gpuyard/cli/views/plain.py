@@ -7,8 +7,7 @@ from gpuyard import wording
 from gpuyard.cli.output import Output
 from gpuyard.client.listener import Listener, LogLine
 from gpuyard.pools.heartbeats import Node
-from gpuyard.report.ranking import shown_state
-from gpuyard.runs.state import RunState
+from gpuyard.runs.state import RunState, shown_state
 
 _TRANSFER_S = 10.0
 _REPEAT_S = 2.0  # a message that changes faster than this, like a count of bytes, is thinned out

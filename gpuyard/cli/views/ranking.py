@@ -6,8 +6,9 @@ from itertools import zip_longest
 from gpuyard import wording
 from gpuyard.cli.output import Output
 from gpuyard.errors import Refused
-from gpuyard.report.ranking import Goal, Standing, has_best_values, shown_state
+from gpuyard.report.ranking import Goal, Standing, has_best_values
 from gpuyard.report.savings import Savings, savings_of
+from gpuyard.runs.state import shown_state
 from gpuyard.share.records import to_data
 
 _CELL = 48

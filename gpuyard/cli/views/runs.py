@@ -8,10 +8,9 @@ from typing import Any
 from gpuyard import wording
 from gpuyard.cli.output import Output
 from gpuyard.cli.views.plain import placement
-from gpuyard.report.ranking import shown_state
 from gpuyard.report.savings import savings_of
 from gpuyard.runs.journal import Metrics
-from gpuyard.runs.state import RunState
+from gpuyard.runs.state import RunState, shown_state
 from gpuyard.share.records import to_data
 
 Rows = tuple[list[str], list[list[str]]]

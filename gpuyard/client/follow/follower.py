@@ -14,14 +14,13 @@ from gpuyard.client.listener import Listener
 from gpuyard.client.pool_view import PoolView
 from gpuyard.client.stack import Selection
 from gpuyard.client.states import retire
-from gpuyard.pools.markers import hand_on
+from gpuyard.pools.markers import move_markers
 from gpuyard.pools.run_watch import RunWatch
 from gpuyard.pools.settings import Settings, read_settings
 from gpuyard.providers.base import Delegating
 from gpuyard.runs.journal import Step, StoredRun
 from gpuyard.runs.state import RunState
 from gpuyard.runs.transitions import Watched, next_step
-from gpuyard.share import layout
 
 TEND_S = 10.0
 _VIEW_S = 1.0
@@ -142,8 +141,7 @@ class Follower:
             if is_taken and step.phase == "ended":
                 retire(replace(self._selection, plans=[run.plan], sweep=None))
             elif is_taken and has_moved:
-                queue = layout.tickets(pool.share.names(layout.PoolPaths(pool.name).active))
-                hand_on(pool.share, pool.name, [ticket for ticket in queue if ticket.run == run.id], step.moves[-1].to)
+                move_markers(pool.share, pool.name, [run.id], step.moves[-1].to)
 
     def _next_step(self, watched: Watched) -> Step | None:
         view = self._view_of(watched.run)

@@ -23,7 +23,7 @@ _BY_GPU = ("--cpus-per-gpu", "--mem-per-gpu", "--gpu-bind", "--gpu-freq")  # wit
 
 def run_options(plan: Plan, pool: SlurmPool, partitions: Partitions) -> list[str]:
     either = [value for value in _values(pool.options, "--dependency", "-d")[-1:] if "?" in value]
-    if either and (plan.after or (plan.search and plan.search.parallel)):
+    if either and (plan.after or plan.parallel):
         raise Refused(
             f"Slurm cannot add `{'after' if plan.after else 'parallel'}` to the pool's dependency `{either[0]}`.",
             next_step="Take the `?` out of the pool's `options`: with commas, all of several must be met.",
