@@ -1,3 +1,3 @@
 """GPU training on Azure, your own SSH hosts or a laptop, with no server to look after."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -25,6 +25,7 @@ from tests.support.project import GUARD, ROOT, Project, end_processes_under, pro
 RELEASES = {
     "0.1.0": "29bdfbc61b19f39e8bf58359f8cec4c62ed31389",
     "0.2.0": "ecac612e912912e4b663405e9fb01fe4cd651597",
+    "0.3.0": "59bd1fdea5ba35c172de1e75d56b7b97edacfeb3",
 }
 
 PROGRAMS = Path(__file__).parent / "programs"
