@@ -16,6 +16,7 @@ def blocks(page):
 
 def comparable(output):
     """Its lines, without what differs from run to run: ids, durations, and the padding that follows from them."""
+    output = re.sub(r" succeeded after \w+", " succeeded", output)  # said only from a second on
     output = re.sub(r"\b\d+s\b", "TIME", re.sub(r"-[0-9a-f]{8}\b", "-ID", output))
     return [" ".join(line.split()) for line in output.splitlines() if line != "..."]
 

@@ -15,7 +15,7 @@ from rich.text import Text
 from gpuyard import wording
 from gpuyard.cli.output import Output
 from gpuyard.cli.views.curve import Curve
-from gpuyard.cli.views.plain import Quiet, label
+from gpuyard.cli.views.plain import Quiet, label, stack_and_pool
 from gpuyard.cli.views.runs import metrics_line, sweep_rows
 from gpuyard.cli.views.table import STATE_STYLES, styled_table
 from gpuyard.client.listener import LogLine
@@ -124,7 +124,7 @@ class LiveView(Quiet):
             headline.append(f"  {number} {state}" if len(self._states) > 1 else f"  {state}", style)
         facts = [
             wording.duration(max(first.ran_s, time.monotonic() - self._opened_at)),
-            f"{first.stack}/{first.pool}",
+            stack_and_pool(first.stack, first.pool),
             f"attempt {first.attempts}" if first.attempts > 1 and len(self._states) == 1 else "",
             "simulated" if first.simulated else "",
         ]

@@ -20,13 +20,16 @@ def label(line: LogLine, with_run: bool) -> str:
     return f"[{run}{f'attempt {line.attempt} ' if line.attempt > 1 else ''}rank {line.rank}]"
 
 
+def stack_and_pool(stack: str, pool: str) -> str:
+    return pool if pool == stack else f"{stack}/{pool}"
+
+
 def placement(state: RunState) -> str:
     def seat(node: str, gpus: list[int]) -> str:
         return f"{node} (GPU{'s' if len(gpus) > 1 else ''} {','.join(map(str, gpus))})" if gpus else node
 
     seats = [seat(worker.node, worker.gpus) for worker in state.workers]
-    more = f" and {len(seats) - 8} more" if len(seats) > 8 else ""
-    return ", ".join(seats[:8]) + more + (", simulated" if state.simulated else "")
+    return wording.some(seats, 8) + (", simulated" if state.simulated else "")
 
 
 class Quiet(Listener):

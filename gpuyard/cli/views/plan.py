@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from gpuyard import wording
 from gpuyard.cli.output import Output
+from gpuyard.cli.views.plain import stack_and_pool
 from gpuyard.engines.registry import ENGINES
 from gpuyard.plan import fit
 from gpuyard.plan.value import Input, Keep, Pins, Plan, Search, Snapshot
@@ -99,7 +100,7 @@ def _repeated(plans: Sequence[Plan]) -> str:
 
 
 def _pool(plan: Plan) -> str:
-    return f"{plan.stack}/{plan.pool}{' (simulated)' if plan.simulated else ''}"
+    return stack_and_pool(plan.stack, plan.pool) + (" (simulated)" if plan.simulated else "")
 
 
 def _snapshot(snapshot: Snapshot) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpuyard import wording
 from gpuyard.cli.output import Output
-from gpuyard.cli.views.plain import placement
+from gpuyard.cli.views.plain import placement, stack_and_pool
 from gpuyard.report.savings import savings_of
 from gpuyard.runs.journal import Metrics
 from gpuyard.runs.state import RunState, shown_state
@@ -83,7 +83,7 @@ def _show_sweep_warnings(output: Output, states: Sequence[RunState]) -> None:
 
 def _show_run(output: Output, state: RunState) -> None:
     reason = f" ({state.reason})" if state.reason else ""
-    ran = f" after {wording.duration(state.ran_s)}" if state.has_ended and state.attempts else ""
+    ran = f" after {wording.duration(state.ran_s)}" if state.has_ended and state.ran_s >= 1 else ""
     attempts = f", in attempt {state.attempts}" if state.attempts > 1 else ""
     output.line(f"{state.id} {state.state}{reason}{ran}{attempts}", _STYLES.get(state.state, "bold"))
     if state.message:
@@ -91,7 +91,7 @@ def _show_run(output: Output, state: RunState) -> None:
     _show_cause(output, state)
     for warning in state.warnings:
         output.line(f"  Warning: {warning}", "yellow")
-    output.line(f"  Pool: {state.stack}/{state.pool}{_where(state)}")
+    output.line(f"  Pool: {stack_and_pool(state.stack, state.pool)}{_where(state)}")
     if state.state == "queued" and state.usd_per_hour:
         output.line("  Only a client grows a pool: `gpuyard wait` does, and so does `gpuyard reconcile`.", "yellow")
     if cost := state.cost:
