@@ -35,4 +35,4 @@ def cost(
 
 
 def register(app: typer.Typer) -> None:
-    app.command(rich_help_panel=options.STACKS, epilog="Example: gpuyard cost -s dev --since 7d")(cost)
+    app.command(rich_help_panel=options.STACKS, epilog=options.examples("cost -s dev --since 7d"))(cost)

@@ -18,7 +18,8 @@ def destroy(
     as_json: options.Json = False,
 ) -> None:
     """Delete the stack's pools and network. Its data stays, and a later `up` finds it."""
-    from gpuyard.cli.views.changes import changes_data, confirm, progress, show_plan, waiting
+    from gpuyard.cli.views.changes import changes_data, progress, show_changes, waiting
+    from gpuyard.cli.views.confirm import confirm
     from gpuyard.cli.views.stack_cost import show_what_stays
     from gpuyard.deploy.operations import Destruction
     from gpuyard.providers.registry import cloud_of
@@ -31,7 +32,7 @@ def destroy(
         output.warn(f"Pulumi's state has no stack {target.name}. If it was deployed, `pulumi login` to that state.")
         output.document({"stack": target.name, "changes": []})
         return
-    show_plan(output, destruction.changes)
+    show_changes(output, destruction.changes)
     if destruction.changes and not yes:
         question = f"Delete {target.name} with all its data?" if delete_data else "Delete these?"
         confirm(output, question, target.name if delete_data else "yes")

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -37,6 +36,7 @@ def init(
     as_json: options.Json = False,
 ) -> None:
     """Make a project: stacks, a job, a training script and pipelines. Files that exist are kept."""
+    from gpuyard.cli.views.confirm import can_ask
     from gpuyard.cli.views.questions import ask
     from gpuyard.providers.registry import has_runs_outside_projects
     from gpuyard.scaffold.azure import Answers, left_to_do, public_key
@@ -53,7 +53,7 @@ def init(
     answers = Answers(**given, key=public_key(ssh_key))
     answers.stack()  # a bad option is refused before any question
     has_stacks, for_azure = (root / "stacks" / "Pulumi.dev.yaml").exists(), bool(given or ssh_key)
-    may_ask = output.is_terminal and sys.stdin.isatty() and not (yes or minimal or as_json or has_stacks)
+    may_ask = can_ask(output) and not (yes or minimal or as_json or has_stacks)
     if may_ask and (for_azure := for_azure or typer.confirm("Fill in the Azure stacks now?")):
         answers = ask(output, answers, given)
     elsewhere = None if (named := named_project_folder()) == root.resolve() else named

@@ -24,7 +24,7 @@ def preview(
     as_json: options.Json = False,
 ) -> None:
     """Show what `up` would change, and the cost when idle and at full size."""
-    from gpuyard.cli.views.changes import changes_data, show_plan, waiting
+    from gpuyard.cli.views.changes import changes_data, show_changes, waiting
     from gpuyard.cli.views.stack_cost import show_outlook
     from gpuyard.cli.views.summary import append_summary, markdown, show_cost_change
     from gpuyard.client.cost_at_revision import cost_at, cost_of
@@ -40,7 +40,7 @@ def preview(
     before, after = None if base is None else cost_at(target, base), cost_of(target)
     with waiting(output, f"Comparing the stack {target.name} with what is deployed"):
         update = Update(target)
-    show_plan(output, update.changes)
+    show_changes(output, update.changes)
     outlook = show_outlook(output, cloud_of(target))
     outlook["cost_change"] = show_cost_change(output, before, after) if before else None
     if base is not None and before is None:

@@ -25,4 +25,4 @@ def reconcile(stack: options.Stack = None, as_json: options.Json = False) -> Non
 
 
 def register(app: typer.Typer) -> None:
-    app.command(rich_help_panel=options.POOLS, epilog="Example: gpuyard reconcile -s dev")(reconcile)
+    app.command(rich_help_panel=options.POOLS, epilog=options.examples("reconcile -s dev"))(reconcile)

@@ -1,6 +1,5 @@
 """`rm`: remove ended runs from the share."""
 
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -54,11 +53,11 @@ def rm(
 
 
 def _announce(output: Output, old: "OldRuns", age: str, may_ask: bool) -> None:
-    """A script may clear its own runs unasked. Those of others always need a yes."""
+    """Without a terminal, the caller's own runs go without a question. Other people's always need a yes."""
     from collections import Counter
 
     from gpuyard import wording
-    from gpuyard.cli.views.changes import confirm
+    from gpuyard.cli.views.confirm import can_ask, confirm
 
     if old.states:
         people = Counter(state.submitted_by or "nobody known" for state in old.states).most_common()
@@ -68,7 +67,7 @@ def _announce(output: Output, old: "OldRuns", age: str, may_ask: bool) -> None:
     if old.passed_over:
         others = wording.count(old.passed_over, "old run")
         output.line(f"Not counted: {others} of other people or projects. --everyone takes those too.", "dim")
-    if old.states and may_ask and (old.has_others or (output.is_terminal and sys.stdin.isatty())):
+    if old.states and may_ask and (old.has_others or can_ask(output)):
         confirm(output, f"Remove {wording.count(len(old.states), 'run')} for good, with results and checkpoints?")
 
 

@@ -41,4 +41,4 @@ def scale(
 
 
 def register(app: typer.Typer) -> None:
-    app.command(rich_help_panel=options.POOLS, epilog="Example: gpuyard scale t4 2 -s dev")(scale)
+    app.command(rich_help_panel=options.POOLS, epilog=options.examples("scale t4 2 -s dev"))(scale)

@@ -21,7 +21,8 @@ def up(
     as_json: options.Json = False,
 ) -> None:
     """Create or update the stack's resources. No pool is resized, and no data is deleted unless named."""
-    from gpuyard.cli.views.changes import changes_data, confirm, progress, show_plan, waiting
+    from gpuyard.cli.views.changes import changes_data, progress, show_changes, waiting
+    from gpuyard.cli.views.confirm import confirm
     from gpuyard.cli.views.stack_cost import show_outlook
     from gpuyard.deploy.operations import Update
     from gpuyard.providers.registry import cloud_of
@@ -30,7 +31,7 @@ def up(
     output, target = Output(as_json), select_target(stack)
     with waiting(output, f"Comparing the stack {target.name} with what is deployed"):
         update = Update(target, delete or ())
-    show_plan(output, update.changes)
+    show_changes(output, update.changes)
     outlook = show_outlook(output, cloud_of(target))
     update.require_allowed()
     if update.changes and not yes:

@@ -1,7 +1,6 @@
-"""A stack's planned changes, the question before them, and their progress."""
+"""A stack's planned changes, and their progress."""
 
 import contextlib
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,7 +9,6 @@ from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElaps
 
 from gpuyard.cli.output import Output
 from gpuyard.deploy.changes import Action, Change
-from gpuyard.errors import Refused
 from gpuyard.wording import printable
 
 _VERBS: dict[Action, tuple[str, str]] = {
@@ -26,13 +24,18 @@ def changes_data(changes: Sequence[Change]) -> list[dict[str, Any]]:
     return [{field: getattr(change, field) for field in fields} for change in changes]
 
 
-def show_plan(output: Output, changes: Sequence[Change]) -> None:
+def show_changes(output: Output, changes: Sequence[Change]) -> None:
     if not changes:
         output.line("No resource changes.")
         return
-    output.table(["Action", "Resource", "Name", "Notes"], [(c.action, c.kind, c.name, notes_on(c)) for c in changes])
+    output.table(*change_rows(changes))
     output.line()
     output.line(f"{tally(changes)}.", "bold")
+
+
+def change_rows(changes: Sequence[Change]) -> tuple[list[str], list[list[str]]]:
+    rows = [[change.action, change.kind, change.name, _notes_on(change)] for change in changes]
+    return ["Action", "Resource", "Name", "Notes"], rows
 
 
 def tally(changes: Sequence[Change]) -> str:
@@ -40,7 +43,7 @@ def tally(changes: Sequence[Change]) -> str:
     return ", ".join(f"{counts[action]} to {action}" for action in _VERBS if counts[action])
 
 
-def notes_on(change: Change) -> str:
+def _notes_on(change: Change) -> str:
     fields = ", ".join(field.removeprefix("virtualMachineProfile.") for field in change.fields)
     notes = [f"for {fields}" if fields and change.action == "replace" else fields]
     if change.removes and change.kind == "pool":
@@ -50,17 +53,6 @@ def notes_on(change: Change) -> str:
     elif change.kind == "pool" and "virtualMachineProfile" in " ".join(change.fields):
         notes.append("only new nodes get this")
     return "; ".join(filter(None, notes))
-
-
-def confirm(output: Output, question: str, answer: str = "yes") -> None:
-    if not (output.is_terminal and sys.stdin.isatty()):
-        raise Refused("Nothing was changed: there is no terminal to ask on.", next_step="Pass --yes to go ahead.")
-    try:
-        typed = output.console.input(f"{question} Type `{answer}` to go ahead: ", markup=False).strip()
-    except EOFError:
-        typed = ""
-    if typed.lower() not in ({"y", "yes"} if answer == "yes" else {answer.lower()}):
-        raise Refused("Nothing was changed.")
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from gpuyard.cli.output import Output
-from gpuyard.cli.views.changes import notes_on, tally
+from gpuyard.cli.views.changes import change_rows, tally
 from gpuyard.deploy.changes import Change
 from gpuyard.errors import Refused
 from gpuyard.plan.cost import HOURS_A_MONTH, StackCost
@@ -41,8 +41,7 @@ def markdown(
     parts = [f"### Stack {_text(stack)}: {tally(changes) if changes else 'no resource changes'}"]
     parts += [f"> **Warning:** {_text(warning)}" for warning in warnings]
     if changes:
-        rows = [(change.action, change.kind, change.name, notes_on(change)) for change in changes]
-        parts.append(_table(["Action", "Resource", "Name", "Notes"], rows))
+        parts.append(_table(*change_rows(changes)))
     if after.charges or (before and before.charges):
         if before:
             parts.append(_table(_COST_HEADINGS, _cost_rows(before, after)))
