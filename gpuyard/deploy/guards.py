@@ -19,9 +19,9 @@ def lost_data(changes: Sequence[Change]) -> list[Change]:
 
 def require_data_kept(changes: Sequence[Change], named: Collection[str]) -> None:
     lost = lost_data(changes)
-    for word in set(named) - {_word_for(change) for change in lost}:
+    if unmatched := set(named) - {_word_for(change) for change in lost}:
         raise Refused(
-            f"`--delete {word}` names nothing that this update would delete.",
+            f"`--delete {min(unmatched)}` names nothing that this update would delete.",
             next_step="Remove the share, container, registry or vault from the stack's file first.",
         )
     # An account goes with its last share, since any other share in it would be listed here too.

@@ -70,6 +70,10 @@ def _interrupts_deferred() -> Iterator[None]:
             raise KeyboardInterrupt
 
 
+def _without_secrets(outputs: automation.OutputMap) -> dict[str, Any]:
+    return {name: output.value for name, output in outputs.items() if not output.secret}
+
+
 class PulumiDriver:
     """One stack. Every operation refreshes first, whatever Pulumi.yaml says: else an update resets a pool's size."""
 
@@ -98,7 +102,7 @@ class PulumiDriver:
 
     def outputs(self) -> dict[str, Any]:
         with self._explaining("read", Events()):
-            return {name: output.value for name, output in self._open().outputs().items() if not output.secret}
+            return _without_secrets(self._open().outputs())
 
     def preview_up(self) -> list[Change]:
         """This also lists what `protect` would stop, so that a refusal can name it."""
@@ -130,7 +134,7 @@ class PulumiDriver:
             done = self._open().up(
                 refresh=True, run_program=self._runs_program_first, on_event=events, show_secrets=False
             )
-        return events.changes, {name: output.value for name, output in done.outputs.items() if not output.secret}
+        return events.changes, _without_secrets(done.outputs)
 
     def destroy(self, delete_data: bool, listener: Callable[[Change], None]) -> list[Change]:
         with self._operation("destroy", delete_data, listener) as events:

@@ -47,7 +47,7 @@ class Details:
     starts: list[Start] = field(default_factory=list)
 
 
-def find_runs(client: StackClient, names: Sequence[str]) -> NamedRuns:
+def find_named_runs(client: StackClient, names: Sequence[str]) -> NamedRuns:
     """Each run once, however many of the names stand for it."""
     named = {selection.id: selection for selection in map(client.find, names)}
     return NamedRuns(
@@ -61,7 +61,9 @@ def find_runs(client: StackClient, names: Sequence[str]) -> NamedRuns:
 def details_of(share: Share, state: RunState) -> Details:
     reader = RunReader(share, state.id)
     run = existing(reader.read(), state.id)
-    placements = [attempt.placement for attempt in run.step.attempts] + [run.step.placement] * run.is_placed
+    placements = [attempt.placement for attempt in run.step.attempts]
+    if run.is_placed:
+        placements.append(run.step.placement)
     ready = {placement: reader.workers(Ready, placement) for placement in placements}
     log_rank = state.failed_rank or 0
     return Details(

@@ -101,8 +101,9 @@ def _metric_charts(details: Mapping[str, Details], goal: Goal | None) -> list[Ch
     for (name, axis), lines in grouped.items():
         if any(series.count + series.not_finite > 1 for _, series in lines):
             lost = sum(series.not_finite for _, series in lines)
-            notes = [f"{wording.count(lost, 'value')} not finite"] * bool(lost)
-            notes += ["dashed: earlier attempts"] * any(line.superseded for line, _ in lines)
+            notes = [f"{wording.count(lost, 'value')} not finite"] if lost else []
+            if any(line.superseded for line, _ in lines):
+                notes.append("dashed: earlier attempts")
             charts.append(lay_out(name, axis, [line for line, _ in lines], "; ".join(notes)))
     return sorted(charts, key=lambda one: not goal or one.title != goal.metric)
 

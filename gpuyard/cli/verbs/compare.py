@@ -20,12 +20,12 @@ def compare(
     """Rank runs by a metric's last value, and show the settings that differ."""
     from gpuyard.cli.attach import open_stack
     from gpuyard.cli.views.ranking import show_best, show_ranking
-    from gpuyard.report.gather import find_runs
+    from gpuyard.report.gather import find_named_runs
     from gpuyard.report.ranking import choose_goal, rank
 
     output = Output(as_json)
     with open_stack(stack, output) as client:
-        found = find_runs(client, runs)
+        found = find_named_runs(client, runs)
     if (goal := choose_goal(found.plans, found.states, metric, lowest)) is None:
         if names := dict.fromkeys(name for state in found.states for name in state.metrics):
             raise Refused("Which metric decides?", next_step=f"Pass --metric with one of: {', '.join(names)}.")

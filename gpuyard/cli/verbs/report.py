@@ -23,13 +23,13 @@ def report(
 
     from gpuyard.cli.attach import open_stack
     from gpuyard.client.transfer.fetch import default_parent
-    from gpuyard.report.gather import find_runs
+    from gpuyard.report.gather import find_named_runs
     from gpuyard.report.page import write_report
     from gpuyard.report.ranking import choose_goal
 
     output = Output(as_json)
     with open_stack(stack, output, with_progress=True) as client:
-        found = find_runs(client, runs)
+        found = find_named_runs(client, runs)
         goal = choose_goal(found.plans, found.states, metric, lowest)
         path = out or default_parent() / (found.id or "") / "report.html"
         write_report(found, goal, path, client.listener)

@@ -11,7 +11,7 @@ _HEADINGS = ("run", "state", "reason", "pool", "submitted", "ran", "by", "projec
 
 
 def listing_rows(found: Sequence[Submitted], width: int | None = None) -> Rows:
-    """On a terminal of `width` columns, what tells no two rows apart makes room for the rest."""
+    """If the table is wider than `width`, people's hosts go, and then columns that are the same in every row."""
     rows = [dict(zip(_HEADINGS, _cells(one), strict=True)) for one in found]
     headings = list(_HEADINGS)
     if len({row["project"] for row in rows} - {""}) < 2:

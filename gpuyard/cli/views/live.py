@@ -143,9 +143,8 @@ class LiveView(Quiet):
         if self._metrics:
             yield Text()
             if step is not None and total:
-                yield _bar(
-                    "step", step, total, f"{wording.metric(step)} of {wording.metric(total)}{self._time_left(total)}"
-                )
+                figures = f"{wording.metric(step)} of {wording.metric(total)}{self._time_left(total)}"
+                yield _bar("step", step, total, figures)
             yield _line(metrics_line(self._metrics, leave_out=("step", "total_steps") if total else ()))
         if len(self._curve.values) > 1 and width > 30:
             curve, high, low = self._curve.draw(min(width, 132) - 12, 4 if height < 36 else 8)
@@ -160,18 +159,14 @@ class LiveView(Quiet):
             f"{gpu.index}: {gpu.busy_percent}% {gpu.used_bytes / 2**30:.0f}/{gpu.memory_bytes / 2**30:.0f} GiB"
             for gpu in real
         ]
-        return [
-            str(worker.rank),
-            worker.node,
-            worker.phase,
-            "  ".join(use) or ",".join(map(str, worker.gpus)) or "none",
-        ]
+        gpus = "  ".join(use) or ",".join(map(str, worker.gpus)) or "none"
+        return [str(worker.rank), worker.node, worker.phase, gpus]
 
     def _time_left(self, total: float) -> str:
         (then, first), (now, last) = self._steps[0], self._steps[-1]
-        return (
-            f", {wording.duration((total - last) * (now - then) / (last - first))} left" if first < last < total else ""
-        )
+        if not first < last < total:
+            return ""
+        return f", {wording.duration((total - last) * (now - then) / (last - first))} left"
 
     def _log_tail(self, room: int) -> Iterator[RenderableType]:
         lines = [*self._tail, *filter(None, [self._unfinished])][-room:] if room > 0 else []
@@ -179,9 +174,8 @@ class LiveView(Quiet):
         if lines:
             yield Rule(Text("log", "dim"), align="left", style="dim")
         for line in lines:
-            yield _line(f"{label(line, len(self._states) > 1)} " if many else "", "dim") + _line(
-                line.text[:1000], "not dim"
-            )
+            prefix = f"{label(line, len(self._states) > 1)} " if many else ""
+            yield _line(prefix, "dim") + _line(line.text[:1000], "not dim")
 
 
 def _bar(what: str, done: float, total: float, figures: str) -> Table:

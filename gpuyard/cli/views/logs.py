@@ -16,14 +16,14 @@ class LogPrinter(PlainView):
         self._logs = output
         self._with_run = with_run
         self._is_labelled = with_run or with_rank
-        self._separator = "[\n"
+        self._is_list_open = False
 
     def __enter__(self) -> "LogPrinter":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._logs.as_json and (self._separator != "[\n" or kind is None):
-            print("[]" if self._separator == "[\n" else "\n]")
+        if self._logs.as_json and (self._is_list_open or kind is None):
+            print("\n]" if self._is_list_open else "[]")
             self._logs.note_document()
 
     def _show_bar(self, line: LogLine) -> None:
@@ -34,8 +34,9 @@ class LogPrinter(PlainView):
 
     def log(self, lines: Sequence[LogLine]) -> None:
         if self._logs.as_json:
-            print(self._separator + ",\n".join(json.dumps(vars(line)) for line in lines), end="", flush=True)
-            self._separator = ",\n"
+            before = ",\n" if self._is_list_open else "[\n"
+            print(before + ",\n".join(json.dumps(vars(line)) for line in lines), end="", flush=True)
+            self._is_list_open = True
         else:
             prefix = f"{label(lines[0], self._with_run)} " if self._is_labelled else ""
             self._logs.line("\n".join(prefix + line.text for line in lines))

@@ -47,7 +47,7 @@ class Quiet(Listener):
         for state in states:
             setbacks = state.history[:-1] if state.has_ended else state.history
             retries = [f"Attempt {one.attempt} failed, and the run goes on. {one.message}" for one in setbacks]
-            # An ended run's are in its summary, and the plan's were given at submission.
+            # An ended run's warnings are in its summary, and the plan's were printed at submission.
             warnings = [] if state.has_ended else [text for text in state.warnings if text not in self._warned]
             for warning in [*retries, *warnings]:
                 if (text := f"{state.id}: {warning}") not in self._warned:

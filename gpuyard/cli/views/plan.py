@@ -70,7 +70,7 @@ def submitted(plans: Sequence[Plan]) -> str:
 
 
 def _fallback(first: Plan, later: Plan, each: str) -> str:
-    """With what differs there."""
+    """The later pool and its price, with the shape and image if they differ from the first pool's."""
     shape = fit.describe(later.shape) if later.shape != first.shape else ""
     image = f"image {later.image or 'host'}" if later.image != first.image else ""
     return ", ".join(filter(None, [_pool(later), shape, image, _price(later, each)]))

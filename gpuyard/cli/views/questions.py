@@ -23,9 +23,8 @@ def ask(output: Output, answers: Answers, given: Collection[str]) -> Answers:
     for name, question in _QUESTIONS.items():
         while name not in given:
             default = getattr(answers, name)
-            typed = (
-                typer.prompt(question, default=default, show_default=bool(default)).strip().strip('"')
-            )  # as az prints
+            typed = typer.prompt(question, default=default, show_default=bool(default))
+            typed = typed.strip().strip('"')  # `az` prints an id in quotes
             try:
                 replace(answers, **{name: typed}).stack()
             except Refused as refusal:

@@ -25,7 +25,7 @@ def metrics_line(metrics: Metrics, leave_out: Collection[str] = ()) -> str:
 
 
 def scores_line(state: RunState) -> str:
-    """Three last values. The first is that of its search's metric, with the best if that was another."""
+    """The last values of up to three metrics. The search's metric comes first, with its best value if that differs."""
     scores = [name for name in state.metrics if name.endswith(("loss", "error", "accuracy"))]
     first = next(iter(state.best), "")
     names = dict.fromkeys([first, *(["step"] if state.is_pruned else scores or state.metrics)])
@@ -100,9 +100,8 @@ def _show_run(output: Output, state: RunState) -> None:
         output.line(f"  Cost: about {cost.usd:.2f} USD so far ({split})")
     if state.metrics:
         _show_metrics(output, "Metrics", state.metrics)
-    if state.sweep and (
-        best := {name: value for name, value in state.best.items() if value != state.metrics.get(name)}
-    ):
+    best = {name: value for name, value in state.best.items() if value != state.metrics.get(name)}
+    if state.sweep and best:
         _show_metrics(output, "Best", best)
 
 
