@@ -1,19 +1,16 @@
 """A job file, with the overrides of `--set`."""
 
-import math
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     PlainValidator,
     ValidationInfo,
-    WithJsonSchema,
     field_validator,
     model_validator,
 )
@@ -30,16 +27,20 @@ from gpuyard.spec.requirement import Requirement
 from gpuyard.spec.schema import (
     FILE_VERSION,
     ONE_OR_MANY,
+    TEXT_OR_LIST,
     Count,
     Duration,
     FieldError,
     Model,
+    Positive,
+    ShellLines,
     Size,
     Text,
     TimeLimit,
     Version,
     choice,
     matching,
+    no_nul,
     validate,
 )
 
@@ -55,13 +56,7 @@ def _command(value: Any) -> str | list[str]:
         raise ValueError("expected a shell line or a list of arguments. Put quotes around text that contains `: `.")
     if not words or not words[0].strip():
         raise ValueError("must not be empty.")
-    if any("\0" in word for word in words):
-        raise ValueError("contains a NUL character, which cannot be passed to a process.")
-    return [str(word) for word in value] if isinstance(value, list) else str(value)
-
-
-def _lines(value: Any) -> Any:
-    return "\n".join(value) if isinstance(value, list) and all(isinstance(line, str) for line in value) else value
+    return [no_nul(str(word)) for word in value] if isinstance(value, list) else no_nul(str(value))
 
 
 def _not_reserved(name: str) -> str:
@@ -84,10 +79,8 @@ def _run_name(text: str) -> str:
     return text.strip()
 
 
-_TEXT_OR_LIST = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
 _Identifier = matching(r"[A-Za-z_][A-Za-z0-9_]*", "use letters, digits and `_`, and start with no digit")
 Variable = Annotated[str, _Identifier, AfterValidator(_not_reserved)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 EngineName = Literal["none", "tensorflow", "pytorch", "spark", "mpi"]
 Priority = Literal["low", "normal", "high"]
 
@@ -106,11 +99,11 @@ class Job(Model):
     """The version of this file's format."""
     name: Annotated[Text, Field(max_length=100)] | None = None
     """Shown in lists, and the start of a run's id. Default: the file's name, or its folder's for job.yaml."""
-    command: Annotated[str | list[str], PlainValidator(_command), _TEXT_OR_LIST]
+    command: Annotated[str | list[str], PlainValidator(_command), TEXT_OR_LIST]
     """A shell line, or a list of arguments that is run as it stands."""
-    setup: Annotated[Text, BeforeValidator(_lines), _TEXT_OR_LIST] = ""
+    setup: ShellLines = ""
     """Shell lines that run first, in the same container. They stop at an error, and their exports reach the command."""
-    packages: Annotated[str | list[str] | None, PlainValidator(packages_source), _TEXT_OR_LIST] = None
+    packages: Annotated[str | list[str] | None, PlainValidator(packages_source), TEXT_OR_LIST] = None
     """A requirements file, a pyproject.toml with its uv.lock, or a list of requirements. Installed once, and kept."""
     strict: bool = False
     """Fail the run when a line of `command`, or a member of a pipeline, fails unnoticed. Otherwise it is a warning."""
@@ -124,11 +117,11 @@ class Job(Model):
     """How to sign in to a private registry."""
     root: bool = False
     """Run as root in the container, as `apt-get` needs. The results still belong to you."""
-    engine: Annotated[EngineName, choice("none", "tensorflow", "pytorch", "spark", "mpi")] = "none"
+    engine: Annotated[EngineName, choice(*get_args(EngineName))] = "none"
     """The framework whose workers must find each other. With `spark`, the command runs once, on a Spark cluster."""
     pool: Annotated[list[Text], ONE_OR_MANY] = Field(default_factory=list)
     """A pool, or a list of pools in the order of fallback. Default: the stack's first pool that fits."""
-    priority: Annotated[Priority, choice("low", "normal", "high")] = "normal"
+    priority: Annotated[Priority, choice(*get_args(Priority))] = "normal"
     """A run of higher priority starts first. No run is ever stopped for another."""
     after: Annotated[list[Annotated[Text, AfterValidator(_run_name)]], ONE_OR_MANY] = Field(default_factory=list)
     """Runs or sweeps that must succeed before this one starts: ids, unique prefixes, or `last`."""
@@ -200,8 +193,9 @@ class Job(Model):
     @field_validator("sweep")
     @classmethod
     def _sweep_has_no_secret(cls, sweep: dict[str, SweepValues], info: ValidationInfo) -> dict[str, SweepValues]:
-        for name in sweep.keys() & info.data.get("secrets", []):
-            raise FieldError((name,), "is in `secrets` too. Keep one.")
+        for name in sweep:
+            if name in info.data.get("secrets", []):
+                raise FieldError((name,), "is in `secrets` too. Keep one.")
         return sweep
 
     @field_validator("pool")
@@ -216,10 +210,12 @@ class Job(Model):
     def _sweep_is_bounded(self) -> "Job":
         if self.search and self.search.trials:
             return self
-        sizes = {name: len(values) for name, values in self.sweep.items() if isinstance(values, list)}
-        for name in (name for name in self.sweep if name not in sizes):
-            raise FieldError(("sweep", name), "a range needs a number of trials, as in `search: {trials: 20}`.")
-        if (runs := math.prod(sizes.values())) > MAX_SWEEP:
+        runs = 1
+        for name, values in self.sweep.items():
+            if not isinstance(values, list):
+                raise FieldError(("sweep", name), "a range needs a number of trials, as in `search: {trials: 20}`.")
+            runs *= len(values)
+        if runs > MAX_SWEEP:
             advice = "`search: {trials: 100}` draws some of them."
             raise FieldError(("sweep",), f"makes {runs:,} runs; the limit is {MAX_SWEEP:,}. {advice}")
         return self

@@ -9,13 +9,8 @@ from gpuyard.spec.document import Blank, Document, parse_document
 from gpuyard.spec.problems import Place, Problem, SpecError
 
 _PLACE = Place("--set")
-_NAMED_ENTRIES = (
-    "env",
-    "inputs",
-    "metrics",
-    "require",
-    "sweep",
-)  # what follows the first dot is one name, dots and all
+# In these fields, all that follows the first dot is one name, even if it has more dots.
+_NAMED_ENTRIES = ("env", "inputs", "metrics", "require", "sweep")
 
 
 def apply_overrides(document: Document, settings: Sequence[str]) -> None:

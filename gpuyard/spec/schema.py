@@ -78,10 +78,14 @@ def _limit(typed: str) -> float:
     return 0.0 if typed.strip().lower() in ("off", "none", "never", "no", "false") else parse_duration(typed)
 
 
-def _no_nul(value: str) -> str:
+def no_nul(value: str) -> str:
     if "\0" in value:
         raise ValueError("contains a NUL character, which cannot be passed to a process.")
     return value
+
+
+def _joined_lines(value: Any) -> Any:
+    return "\n".join(value) if isinstance(value, list) and all(isinstance(line, str) for line in value) else value
 
 
 def _known_version(value: int) -> int:
@@ -91,13 +95,16 @@ def _known_version(value: int) -> int:
 
 
 _AS_TEXT = WithJsonSchema({"type": "string"})
+TEXT_OR_LIST = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
 ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
-Text = Annotated[str, AfterValidator(_no_nul)]
+Text = Annotated[str, AfterValidator(no_nul)]
+ShellLines = Annotated[Text, BeforeValidator(_joined_lines), TEXT_OR_LIST]
 Duration = Annotated[float, _from_text(parse_duration), _AS_TEXT]
 TimeLimit = Annotated[float, _from_text(_limit), _AS_TEXT]  # 0 means no limit
 Size = Annotated[int, _from_text(parse_size), _AS_TEXT]
 Count = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Version = Annotated[int, AfterValidator(_known_version)]
 Label = Annotated[
     str, matching(r"[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?", "use up to 32 lower-case letters, digits and inner hyphens")

@@ -3,11 +3,11 @@
 import re
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, Field
 
 from gpuyard.spec.pool import BaseStack
-from gpuyard.spec.schema import ONE_OR_MANY, Label, Model, Text, choice, matching
-from gpuyard.spec.ssh import Host, PythonName, SshAccess
+from gpuyard.spec.schema import ONE_OR_MANY, Label, Model, ShellLines, Text, choice, matching
+from gpuyard.spec.ssh import HostText, InterfaceName, PythonName, SshAccess
 
 # The options of sbatch that would undo gpuyard's own, each with what to use in its place.
 _TAKEN = {
@@ -24,15 +24,6 @@ _TAKEN = {
     "-M --clusters": "Name a login node of that cluster.",
     "--wrap -W --wait --parsable --test-only -Q --quiet -h --help -V --version --usage": "Leave it out.",
 }
-
-
-def _login(text: str) -> str:
-    Host.parse(text)
-    return text
-
-
-def _lines(value: object) -> object:
-    return "\n".join(value) if isinstance(value, list) and all(isinstance(line, str) for line in value) else value
 
 
 def _sbatch_options(typed: list[str]) -> list[str]:
@@ -61,11 +52,10 @@ ClusterPath = Annotated[
     Text,
     matching(r"(/|~/|\$[A-Za-z_{])[^\\]*", "give a path that starts with /, ~/ or a variable, and has no backslash"),
 ]
-_TEXT_OR_LIST = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]})
 
 
 class SlurmPool(Model):
-    login: Annotated[str, AfterValidator(_login)] | None = None
+    login: HostText | None = None
     """The login node: [user@]name[:port], or an alias in your SSH config. Leave it out on the cluster itself."""
     share: ClusterPath
     """The folder that holds the runs, mounted on the login and compute nodes. It may use variables, like `$USER`."""
@@ -79,13 +69,13 @@ class SlurmPool(Model):
     """The type of GPU, as `sinfo -o %G` names it. Default: any."""
     options: Annotated[list[Text], ONE_OR_MANY, AfterValidator(_sbatch_options)] = Field(default_factory=list)
     """More options for `sbatch`, like `--constraint=ib`."""
-    prelude: Annotated[Text, BeforeValidator(_lines), _TEXT_OR_LIST] = ""
+    prelude: ShellLines = ""
     """Lines for bash, like `module load python`. They run before anything else, on the login node and in each job."""
     runtime: Annotated[Literal["host", "apptainer"], choice("host", "apptainer")] = "host"
     """Where workers run. On a `host` pool a job's image is not used."""
     scratch: ClusterPath | None = None
     """A folder on each compute node, for working folders and caches. Default: $SLURM_TMPDIR, $TMPDIR or /tmp."""
-    interface: Annotated[str, matching(r"[\w.:-]{1,15}", "give an interface's name, like `ib0`")] | None = None
+    interface: InterfaceName | None = None
     """The network interface on which workers reach each other. Default: the one that Slurm itself uses."""
     python: PythonName | None = None
     """The Python that runs gpuyard's own part, by name or path. Default: `python3`, or else the newest `python3.N`."""

@@ -37,6 +37,8 @@ def _host(text: str) -> str:
     return text
 
 
+HostText = Annotated[str, AfterValidator(_host)]  # as typed, and known to parse
+InterfaceName = Annotated[str, matching(r"[\w.:-]{1,15}", "give an interface's name, like `ib0`")]
 NodePath = Annotated[Text, matching(r"(/|~/).*", "give a path on the hosts that starts with / or ~/")]
 PythonName = Annotated[
     Text, matching(r"(/|~/).+|\w[\w.+-]*", "give a program's name, or a path that starts with / or ~/")
@@ -54,13 +56,13 @@ class SshAccess(Model):
 
 
 class SshPool(OwnPool):
-    hosts: Annotated[list[Annotated[str, AfterValidator(_host)]], ONE_OR_MANY, Field(min_length=1)]
+    hosts: Annotated[list[HostText], ONE_OR_MANY, Field(min_length=1)]
     """Each is [user@]name[:port], or an alias in your SSH config."""
     share: NodePath | None = None
     """The folder that holds the runs. Several hosts must all mount it. Default: ~/.local/share/gpuyard/share."""
     scratch: NodePath | None = None
     """A folder on each host's own disk, for working folders and cached inputs. Default: under /var/tmp."""
-    interface: Annotated[str, matching(r"[\w.:-]{1,15}", "give an interface's name, like `ib0`")] | None = None
+    interface: InterfaceName | None = None
     """The network interface on which workers reach each other. Default: the one on which SSH arrives."""
     python: PythonName | None = None
     """The Python that runs the agent, by name or path. Default: `python3`, or else the newest `python3.N`."""

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from gpuyard.spec.azure.ids import A_GROUP, resource_id
 from gpuyard.spec.schema import ONE_OR_MANY, FieldError, Model, choice, matching
-from gpuyard.spec.ssh import Host, SshAccess
+from gpuyard.spec.ssh import HostText, SshAccess
 
 WIDEST_RANGE = 8
 _RESERVED_USERS = (
@@ -48,11 +48,6 @@ def _public_key(typed: str) -> str:
     return " ".join(words)
 
 
-def _jump(typed: str) -> str:
-    Host.parse(typed)
-    return typed
-
-
 Range = Annotated[str, AfterValidator(_range)]
 
 
@@ -70,7 +65,7 @@ class AzureSsh(SshAccess):
         matching(rf"(?!({_RESERVED_USERS})$).*", "Azure reserves that user name"),
     ] = "gpuyard"
     """The user on the nodes, who also runs the jobs."""
-    jump: Annotated[str, AfterValidator(_jump)] | None = None
+    jump: HostText | None = None
     """A host of yours to connect through: [user@]name[:port], or an alias in your SSH config."""
 
 

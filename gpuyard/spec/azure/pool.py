@@ -1,7 +1,6 @@
 """A pool on Azure, which is one scale set, and the description of a size that the catalog lacks."""
 
 import math
-import re
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -10,7 +9,7 @@ from gpuyard.spec.azure.ids import IN_A_GROUP
 from gpuyard.spec.azure.sizes import VmSize, catalog, size_key, why_unusable
 from gpuyard.spec.azure.storage import GIB
 from gpuyard.spec.pool import MAX_NODES, BasePool
-from gpuyard.spec.schema import ONE_OR_MANY, Count, Duration, FieldError, Model, Size, Text, choice, matching
+from gpuyard.spec.schema import ONE_OR_MANY, Count, Duration, FieldError, Model, Positive, Size, Text, choice, matching
 
 MAX_SETUP_BYTES = 16 * 1024
 _IMAGE = (
@@ -18,7 +17,6 @@ _IMAGE = (
     r"|/(Shared|Community)Galleries(/[\w.-]+)+"
 )
 _GRID_DRIVER = r"latest|image|\d+(\.\d+)+|https://[!-~]+"
-Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 def _usable_size(typed: str) -> str:
@@ -31,7 +29,7 @@ def _usable_size(typed: str) -> str:
 def _script(typed: str) -> str:
     if len(typed.encode()) > MAX_SETUP_BYTES:
         raise ValueError("is over the limit of 16 KiB. Put the rest on a share, and call it from here.")
-    return re.sub(r"\r\n", "\n", typed)
+    return typed.replace("\r\n", "\n")
 
 
 class AzurePool(BasePool):
@@ -52,9 +50,9 @@ class AzurePool(BasePool):
     """Use Spot VMs. Evicted nodes are deleted."""
     spot_restore: bool = False
     """For Spot, have Azure try for an hour to restore evicted nodes. Azure refuses this to some subscriptions."""
-    max_price: Dollars | None = None
+    max_price: Positive | None = None
     """For Spot, the USD an hour above which a node is evicted. Default: the regular price."""
-    price: Dollars | None = None
+    price: Positive | None = None
     """What one VM costs you, in USD an hour, for estimates. Default: the catalog's price."""
     zones: Annotated[
         list[Annotated[str, matching(r"[1-9]", "a zone is a number, as in [1, 2]")]],

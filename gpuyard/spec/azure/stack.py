@@ -18,7 +18,7 @@ from gpuyard.spec.schema import FieldError, Label, Model, Text, choice, matching
 
 _INFINIBAND_RANGE = IPv4Network("172.16.0.0/16")
 _ADDRESSES_AZURE_KEEPS = 5
-_MAX_TAGS = 44  # Azure allows 50, and gpuyard sets six
+_MAX_TAGS = 44  # Azure allows 50. gpuyard needs six, and adds a seventh if there is room
 
 TagName = Annotated[
     str,
