@@ -9,6 +9,7 @@ from gpuyard.client.follow.logs import LineSplitter
 from gpuyard.client.handle import RunHandle
 from gpuyard.client.stack import StackClient
 from gpuyard.client.states import existing
+from gpuyard.client.transfer.download import items_below
 from gpuyard.client.transfer.workdirs import workdirs_of
 from gpuyard.plan.value import Plan
 from gpuyard.report.curves import MetricCurve, curves_in
@@ -78,9 +79,10 @@ def details_of(share: Share, state: RunState) -> Details:
 
 
 def _artifacts(share: Share, plan: Plan, state: RunState) -> list[Entry]:
+    """Each by the path that `fetch` gives it."""
+    output = items_below(share, RunPaths(plan.id).output(state.attempts), "output")
     kept = workdirs_of(share, plan, state.attempts, or_earlier=state.has_ended).items
-    entries = share.walk(RunPaths(plan.id).output(state.attempts)) + [replace(one.entry, path=one.name) for one in kept]
-    return [entry for entry in entries if entry.kind == "file"]
+    return [replace(item.entry, path=item.name) for item in [*output, *kept] if item.entry.kind == "file"]
 
 
 def _rows(share: Share, path: str) -> Iterator[Metrics]:

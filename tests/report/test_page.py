@@ -95,6 +95,15 @@ def test_a_sweep_is_ranked_alike_by_compare_and_by_its_page(project):
     assert "is a folder" in project.run("report", sweep, "--out", "artifacts", status=2).stderr
 
 
+def test_artifacts_are_listed_where_fetch_puts_them(project, tmp_path):
+    project.job('echo 1 > kept.txt; echo 2 > "$GPUYARD_OUTPUT/model.txt"')
+    fetched = Path(project.json("train")["artifacts"])
+    project.run("report", "last", "--out", tmp_path / "report.html")
+    listed = re.findall(r"<tr><td><code>(.*?)</code>", (tmp_path / "report.html").read_text())
+    assert sorted(listed) == ["output/model.txt", "workdir/kept.txt"]
+    assert all((fetched / path).is_file() for path in listed)
+
+
 def test_a_sweeps_page_fits_a_phone(project, tmp_path):
     command = """printf '{"step": 1, "loss": 2}\\n{"step": 2, "loss": 1}\\n' >> "$GPUYARD_METRICS" """
     project.job(command, name="resnet50-imagenet-finetune", sweep={"X": [1, 2]})
