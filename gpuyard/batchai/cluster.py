@@ -8,11 +8,15 @@ from gpuyard.batchai.mounts import CLUSTER_ROOT, OLD_ROOT, Mount, read_mounts
 from gpuyard.batchai.shell import read_variables, word
 from gpuyard.batchai.source import JsonValue
 from gpuyard.spec.azure.network import AzureSsh
+from gpuyard.spec.azure.node_paths import MOUNTS
 from gpuyard.spec.azure.sizes import catalog, region_name, size_key, why_unusable
 from gpuyard.spec.pool import MAX_NODES
 
-NODE_MOUNTS = "/srv/gpuyard/mounts"  # where a node on Azure has the stack's shares
 _FALLBACK_SIZE = "Standard_NC4as_T4_v3"
+
+
+def pool_name(cluster: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", cluster.lower())[:32].strip("-") or "default"
 
 
 def stack_settings(cluster: JsonValue, name: str, location: str, credentials: Credentials) -> dict[str, Any]:
@@ -34,7 +38,6 @@ def stack_settings(cluster: JsonValue, name: str, location: str, credentials: Cr
         "setup": _setup(setup.child("setupTask"), mounts, credentials),
     }
     subnet = cluster.child("subnet").text("id").strip()
-    label = re.sub(r"[^a-z0-9]+", "-", name.lower())[:32].strip("-") or "default"
     settings = {
         "provider": "azure",
         "location": region_name(location) or "eastus",
@@ -42,7 +45,7 @@ def stack_settings(cluster: JsonValue, name: str, location: str, credentials: Cr
         "ssh": _ssh(cluster.child("userAccountSettings")),
         "shares": shares,
         "containers": containers,
-        "pools": {label: {key: value for key, value in pool.items() if value is not None}},
+        "pools": {pool_name(name): {key: value for key, value in pool.items() if value is not None}},
     }
     cluster.notes.append("Before `gpuyard up`, add `subscription`, `team`, and `keys` and `allow` under `ssh`.")
     return {"config": {f"gpuyard:{key}": value for key, value in settings.items() if value}}
@@ -92,7 +95,7 @@ def _setup(task: JsonValue, mounts: list[Mount], credentials: Credentials) -> st
         return None
     lines = [f"export {CLUSTER_ROOT}={OLD_ROOT}"]
     for mount in mounts:
-        link, target = f"${CLUSTER_ROOT}/{mount.path}", f"{NODE_MOUNTS}/{mount.share}/{mount.folder}".rstrip("/")
+        link, target = f"${CLUSTER_ROOT}/{mount.path}", f"{MOUNTS}/{mount.share}/{mount.folder}".rstrip("/")
         lines += [f"mkdir -p {word(link.rpartition('/')[0])}", f"ln -sfn {word(target)} {word(link)}"]
     lines += [*(f"export {name}={word(value)}" for name, value in env.items()), credentials.lift(command)]
     if secrets := secrets + credentials.variables:

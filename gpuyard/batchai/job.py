@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpuyard.batchai.cluster import pool_name
 from gpuyard.batchai.credentials import Credentials
 from gpuyard.batchai.folders import BatchFolders, read_folders
 from gpuyard.batchai.mounts import CLUSTER_ROOT, JOB_ROOT
@@ -59,7 +60,7 @@ def job_fields(job: JsonValue, name: str, launch: Launch, credentials: Credentia
         if unset.startswith("AZ_BATCH"):
             why = next((why for start, why in _UNSET.items() if unset.startswith(start)), "nothing here matches it")
             job.notes.append(f"${unset} is used but not set: {why}.")
-    job.skip("schedulingPriority", "priority", why="left out: the queue is first in, first out.")
+    job.skip("schedulingPriority", "priority", why="left out. To start before or after other runs, set `priority`.")
     if not launch.gpus:
         job.notes.append("A worker gets 1 GPU, where the pool has any. Batch AI gave it a node: set `gpus` for more.")
     if launch.engine == "mpi":
@@ -132,10 +133,12 @@ def _container(job: JsonValue, launch: Launch) -> dict[str, Any]:
 
 def _pool(job: JsonValue, pools: Collection[str]) -> str | None:
     cluster = job.child("cluster").text("id").rstrip("/").rpartition("/")[2]
-    name = re.sub(r"[^a-z0-9]+", "-", cluster.lower()).strip("-")
-    if cluster and name not in pools:
-        job.note("cluster", f"the stack has no pool `{name}`, so the job takes the first that fits.")
-    return name if name in pools else None
+    if not cluster:
+        return None
+    if (name := pool_name(cluster)) in pools:
+        return name
+    job.note("cluster", f"the stack has no pool `{name}`, so the job takes the first that fits.")
+    return None
 
 
 def _timeout(constraints: JsonValue) -> str:

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from gpuyard.batchai.cluster import NODE_MOUNTS
 from gpuyard.batchai.convert import convert
 from gpuyard.batchai.job import Destination
 from gpuyard.infra.boot import MOUNTS
@@ -60,7 +59,6 @@ def test_a_cluster_becomes_a_stack_with_a_pool_and_shares_and_without_its_passwo
         "big": "nfs",
     }
     assert list(stack.containers) == ["images"]
-    assert NODE_MOUNTS == MOUNTS
     assert f'ln -sfn {MOUNTS}/sets "$AZ_BATCHAI_MOUNT_ROOT/afs"\n' in pool.setup
     assert 'export MODE="a b"\nbash $AZ_BATCHAI_MOUNT_ROOT/afs/setup.sh' in pool.setup
     assert "M4rker" not in stack.model_dump_json() + notes
@@ -81,3 +79,14 @@ def test_every_retired_size_gets_one_that_can_be_used(imported):
             stack, notes = imported(vmSize=size.name)
             assert stack.size_of("gpu-1").status == "current"
             assert f"The pool has {stack.pools['gpu-1'].size}" in notes
+
+
+def test_a_job_finds_the_pool_of_its_imported_cluster_though_the_name_was_cut(tmp_path):
+    name = "Vision_Team_Training_Cluster_West_Europe"
+    cluster = {"name": name, "properties": {"vmSize": "Standard_NC6"}}
+    job = {"cluster": {"id": f"/clusters/{name}"}, "customToolkitSettings": {"commandLine": "true"}}
+    (tmp_path / "cluster.json").write_text(json.dumps(cluster))
+    (tmp_path / "job.json").write_text(json.dumps(job))
+    (tmp_path / "Pulumi.new.yaml").write_text(convert(tmp_path / "cluster.json", Destination()).text)
+    (pool,) = load_stack(tmp_path / "Pulumi.new.yaml").pools
+    assert f"pool: {pool}\n" in convert(tmp_path / "job.json", Destination([pool])).text

@@ -223,6 +223,7 @@ def test_all_that_is_not_carried_over_is_listed(imported):
     )
     for word in ["nodeCount", "schedulingPriority", "`nc6`", "shmSize", "containerSettings.novel", "CUDA_VISIBLE"]:
         assert word in notes
+    assert "set `priority`" in notes
     assert "$AZ_BATCHAI_INPUT_DATASET is used but not set" in notes
     assert "$AZ_BATCHAI_PREV_OUTPUT_A is used but not set" in notes
 
