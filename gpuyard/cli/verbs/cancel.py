@@ -6,11 +6,7 @@ from gpuyard.cli import options
 from gpuyard.cli.output import Output
 
 
-def cancel(
-    run: options.Run,
-    stack: options.Stack = None,
-    as_json: options.Json = False,
-) -> None:
+def cancel(run: options.Run, stack: options.Stack = None, as_json: options.Json = False) -> None:
     """Stop a run, and wait until its workers are gone. Its logs and results stay."""
     from gpuyard.cli.attach import open_stack
     from gpuyard.cli.views.runs import show_summary

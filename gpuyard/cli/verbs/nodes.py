@@ -6,10 +6,7 @@ from gpuyard.cli import options
 from gpuyard.cli.output import Output
 
 
-def nodes(
-    stack: options.Stack = None,
-    as_json: options.Json = False,
-) -> None:
+def nodes(stack: options.Stack = None, as_json: options.Json = False) -> None:
     """List the nodes, their GPUs, and the runs that hold them."""
     from gpuyard.cli.attach import open_stack
     from gpuyard.cli.views.nodes import show_nodes

@@ -6,11 +6,7 @@ from gpuyard.cli import options
 from gpuyard.cli.output import Output
 
 
-def status(
-    run: options.Run,
-    stack: options.Stack = None,
-    as_json: options.Json = False,
-) -> None:
+def status(run: options.Run, stack: options.Stack = None, as_json: options.Json = False) -> None:
     """Show a run's state, and what it waits for or why it failed."""
     from gpuyard.cli.attach import open_stack
     from gpuyard.cli.views.runs import show_summary

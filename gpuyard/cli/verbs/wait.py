@@ -6,11 +6,7 @@ from gpuyard.cli import options
 from gpuyard.cli.output import Output
 
 
-def wait(
-    run: options.Run,
-    stack: options.Stack = None,
-    as_json: options.Json = False,
-) -> None:
+def wait(run: options.Run, stack: options.Stack = None, as_json: options.Json = False) -> None:
     """Wait for a run to end. The exit status is 0 only if it succeeded."""
     from gpuyard.cli.attach import attached, command_for, exit_by, open_stack
     from gpuyard.cli.views.runs import show_summary
