@@ -3,7 +3,7 @@
 import os
 import re
 
-from gpuyard.remote.master import quoted_path
+from gpuyard.remote.quoting import quoted, quoted_path, without_tokens
 from gpuyard.remote.route import Route
 
 # How the user's config signs in and checks keys. The rest of it belongs to other work.
@@ -24,7 +24,7 @@ def config_text(route: Route, alias: str) -> str:
 def _options(route: Route, jump: str | None) -> list[tuple[str, str]]:
     keys = [path for path in (route.identity, *route.identities.values()) if path and os.path.exists(path)]
     options = [
-        ("HostName", route.hostname.replace("%", "%%")),
+        ("HostName", without_tokens(route.hostname)),
         ("Port", str(route.port)),
         ("User", _word(route.user)),
         *(("IdentityFile", quoted_path(key)) for key in dict.fromkeys(keys)),
@@ -42,10 +42,10 @@ def _options(route: Route, jump: str | None) -> list[tuple[str, str]]:
     if jump:
         options.append(("ProxyJump", jump))
     elif route.proxy_command:
-        options.append(("ProxyCommand", route.proxy_command.replace("%", "%%")))
+        options.append(("ProxyCommand", without_tokens(route.proxy_command)))
         options += [("ProxyUseFdpass", "yes")] if route.get("ProxyUseFdpass") else []
     return options
 
 
 def _word(value: str) -> str:
-    return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"' if re.search(r"""[\s"'#]""", value) else value
+    return quoted(value) if re.search(r"""[\s"'#]""", value) else value

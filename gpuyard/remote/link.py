@@ -91,10 +91,13 @@ class Link:
         return session
 
     def _attach(self, session: LinkSession) -> None:
-        session.send(["attach", self._share, self._create_share, self._share_seen.is_set()])
+        session.send(self._attach_request())
         session.knows_share = session.receive()
         if session.knows_share:
             self._share_seen.set()
+
+    def _attach_request(self) -> list[Any]:
+        return ["attach", self._share, self._create_share, self._share_seen.is_set()]
 
 
 class _Sessions:

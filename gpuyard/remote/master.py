@@ -15,7 +15,7 @@ from pathlib import Path
 
 from gpuyard.errors import HostError
 from gpuyard.remote import failures, programs
-from gpuyard.remote.quoting import for_any_shell
+from gpuyard.remote.quoting import for_any_shell, quoted, quoted_path, without_tokens
 from gpuyard.remote.route import CONNECT_S, Route
 
 _LINGER_S = 10  # how long a master of gpuyard's outlives its last user, if gpuyard is killed
@@ -75,7 +75,7 @@ class Master:
 
 def through(path: str, name: str, *arguments: str) -> list[str]:
     """`ssh` that uses this master, and fails where it would sign in by itself. The config has had its say."""
-    return ["ssh", "-F", os.devnull, "-S", _literal(path), "-oProxyCommand=false", *arguments, "--", name]
+    return ["ssh", "-F", os.devnull, "-S", without_tokens(path), "-oProxyCommand=false", *arguments, "--", name]
 
 
 def sign_in(route: Route, announce: Callable[[str], None] | None = None) -> Master:
@@ -89,7 +89,7 @@ def sign_in(route: Route, announce: Callable[[str], None] | None = None) -> Mast
         path, persist = shared, route.options["controlpersist"]
     else:
         atexit.register(_end, path)
-    own = ["-f", "-N", "-S", _literal(path), "-oControlMaster=auto", f"-oControlPersist={persist}"]
+    own = ["-f", "-N", "-S", without_tokens(path), "-oControlMaster=auto", f"-oControlPersist={persist}"]
     if announce:
         # OpenSSH sends the errors of a master's ProxyCommand nowhere, and so those of the jump hosts.
         command = _command(route, own, [*(Path("/dev/tty") for _ in route.hops[1:]), None], is_batch=False)
@@ -140,14 +140,14 @@ def _command(route: Route, own: list[str], logs: Sequence[Path | None], is_batch
     options = [*_ALWAYS.items(), ("UserKnownHostsFile", " ".join(map(quoted_path, route.known_hosts)) or os.devnull)]
     # To name one key drops the default ones, and to name one twice does no harm.
     options += [("IdentityFile", quoted_path(route.identity))] if route.identity else []
-    options += [("IdentityFile", _quoted(key)) for key, path in route.identities.items() if os.path.exists(path)]
+    options += [("IdentityFile", quoted(key)) for key, path in route.identities.items() if os.path.exists(path)]
     options += [("HostKeyAlias", route.key_name)] if route.get("HostKeyAlias") else []
     options += [("BatchMode", "yes"), ("ConnectTimeout", f"{route.connect_s:.0f}")] if is_batch else []
     if route.jump:  # OpenSSH would pass none of these options on to a jump host
-        hop = ["-oControlMaster=no", "-S", _literal(route.jump.get("ControlPath") or "none")]
+        hop = ["-oControlMaster=no", "-S", without_tokens(route.jump.get("ControlPath") or "none")]
         hop += ["-W", f"[{route.hostname}]:{route.port}"]
         script = shlex.join(["exec", *_command(route.jump, hop, logs[:-1], is_batch)])
-        options += [("ProxyCommand", _literal(for_any_shell(script))), ("ProxyUseFdpass", "no")]
+        options += [("ProxyCommand", without_tokens(for_any_shell(script))), ("ProxyUseFdpass", "no")]
     log = ["-E", str(logs[-1])] if logs[-1] else []
     return ["ssh", *log, *own, *(f"-o{name}={value}" for name, value in options), *route.arguments]
 
@@ -170,16 +170,3 @@ def _explain(route: Route, logs: list[str]) -> HostError:
         if lines and "open failed" not in log:  # which is a jump host's word on the next hop
             return failures.unreachable(hop, lines[-1].rpartition(": ")[2], lines[-3:-1])
     return failures.unreachable(route, "it did not answer")
-
-
-def quoted_path(path: str) -> str:
-    return _quoted(_literal(path))
-
-
-def _literal(text: str) -> str:
-    """OpenSSH would take `%` for the start of a token."""
-    return text.replace("%", "%%")
-
-
-def _quoted(value: str) -> str:
-    return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'

@@ -1,7 +1,6 @@
 """A connection by the system's `ssh`. Each command is one more `ssh`, which a master carries, so none signs in."""
 
 import contextlib
-import os
 import shlex
 import socket
 import subprocess
@@ -24,6 +23,7 @@ from gpuyard.remote.failures import lost
 from gpuyard.remote.master import Master, socket_folder, through
 from gpuyard.remote.quoting import for_any_shell
 from gpuyard.remote.route import CONNECT_S, Route
+from gpuyard.remote.streams import ProcessStream, SocketStream
 
 
 class OpenSshConnection(Connection):
@@ -82,7 +82,7 @@ class OpenSshConnection(Connection):
                 self._ask_master("cancel", path, target)
         self._master.release()
 
-    def _forward(self, target: Address) -> "SocketStream":
+    def _forward(self, target: Address) -> SocketStream:
         """Through a socket on which the master listens. `ssh -W` would cost a process for each connection."""
         with self._lock:
             self._check_open()
@@ -115,50 +115,14 @@ class OpenSshConnection(Connection):
             raise ConnectionError("it was closed")
 
 
-class SocketStream:
-    def __init__(self, sock: socket.socket) -> None:
-        self._socket = sock
-
-    @property
-    def is_open(self) -> bool:
-        return programs.is_open(self._socket)
-
-    def set_timeout(self, timeout_s: float | None) -> None:
-        self._socket.settimeout(timeout_s)
-
-    def read(self) -> bytes:
-        try:
-            return self._socket.recv(1 << 18)
-        except ConnectionResetError:  # it ended before it had read all that it was sent
-            return b""
-
-    def write(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:  # the timeout of `sendall` is for the whole
-            rest = rest[self._socket.send(rest) :]
-
-    def end_input(self) -> None:
-        self._socket.shutdown(socket.SHUT_WR)
-
-    def close(self) -> None:
-        programs.hang_up(self._socket)
-
-
-class _SshProcess(SocketStream):
+class _SshProcess(ProcessStream):
     def __init__(self, arguments: list[str], master: str) -> None:
-        self._ssh = programs.Piped(arguments)
+        super().__init__(arguments)
         self._master = master
-        super().__init__(self._ssh.socket)
         self.set_timeout(CONNECT_S)
 
     def exit_status(self, timeout_s: float) -> int | None:
-        status = programs.wait(self._ssh.process, timeout_s)
+        status = super().exit_status(timeout_s)
         if status is None or status < 0 or (status == SSH_FAILED and not Master.answers(self._master)):
             return None
         return status
-
-    def errors(self) -> bytes:
-        return os.fsencode(self._ssh.errors())
-
-    def close(self) -> None:
-        self._ssh.close()

@@ -1,4 +1,4 @@
-"""Get a script past a login shell of any family."""
+"""Get a script past a login shell of any family, and a value past OpenSSH's reader of options."""
 
 import os
 import re
@@ -14,3 +14,16 @@ def for_any_shell(script: str) -> str:
     """
     escaped = _UNSAFE.sub(lambda found: b"\\0%03o" % ord(found[0]), os.fsencode(script)).decode()
     return f"""sh -c 'eval "$(printf %b "$1")"' sh '{escaped}'"""
+
+
+def quoted_path(path: str) -> str:
+    return quoted(without_tokens(path))
+
+
+def without_tokens(text: str) -> str:
+    """OpenSSH would take `%` for the start of a token."""
+    return text.replace("%", "%%")
+
+
+def quoted(value: str) -> str:
+    return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'

@@ -20,18 +20,10 @@ class Tunnel:
         self._route: tuple[NodeAccess, Address] | None = None
         threading.Thread(target=self._accept, daemon=True).start()
 
-    @property
-    def is_up(self) -> bool:
-        return bool(self._route and self._route[0].is_up)
-
     def route(self, connection: NodeAccess, target: Address) -> None:
         """The tunnel now owns the connection."""
         self._drop()
         self._route = connection, target
-
-    def answers(self) -> bool:
-        """Whether the target listens. Raises Refused if the node's sshd forwards nothing."""
-        return bool(self._route and self._route[0].reaches(self._route[1]))
 
     def close(self) -> None:
         hang_up(self._server)

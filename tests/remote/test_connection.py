@@ -42,11 +42,11 @@ def test_a_status_a_deadline_and_a_lost_connection_are_told_apart(lab, dial):
 def test_a_tunnel_carries_both_ways_and_each_side_can_end_alone(lab, dial, shouting):
     dialer = dial(lab.add().host)
     with contextlib.closing(Tunnel(0)) as tunnel:
-        tunnel.route(dialer.connect(), ("127.0.0.1", free_port()))
-        assert not tunnel.answers()
-        tunnel.route(dialer.connect(), shouting)
-        assert tunnel.is_up
-        assert tunnel.answers()
+        tunnel.route(first := dialer.connect(), closed := ("127.0.0.1", free_port()))
+        assert not first.reaches(closed)
+        tunnel.route(second := dialer.connect(), shouting)
+        assert second.is_up
+        assert second.reaches(shouting)
         with socket.create_connection(("127.0.0.1", tunnel.port), 90) as near, near.makefile("rb") as answer:
             near.sendall(b"hello" * 200_000)
             near.shutdown(socket.SHUT_WR)

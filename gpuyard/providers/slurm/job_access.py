@@ -13,7 +13,7 @@ from gpuyard.pools.heartbeats import Beat
 from gpuyard.pools.worker_beats import beat_name
 from gpuyard.remote.connection import Address, Connection, HostProcess, Stream
 from gpuyard.remote.dialer import Dialer
-from gpuyard.remote.openssh_client import SocketStream
+from gpuyard.remote.streams import SocketStream
 from gpuyard.runs.journal import StoredRun
 from gpuyard.share.layout import PoolPaths
 from gpuyard.share.protocol import Share, read_one

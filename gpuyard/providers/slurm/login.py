@@ -1,6 +1,7 @@
 """The way to a cluster's login node, which may be this host. All that runs there comes after the pool's prelude."""
 
 from collections.abc import Callable
+from typing import Any
 
 from gpuyard.agent.slurm.scripts import after_prelude
 from gpuyard.errors import Refused
@@ -9,7 +10,6 @@ from gpuyard.remote.dialer import Dialer
 from gpuyard.remote.here import ThisHost
 from gpuyard.remote.link import Link
 from gpuyard.remote.route import Route
-from gpuyard.remote.session import LinkSession
 from gpuyard.spec.ssh import SshClient
 
 _PRELUDE_S = 120.0  # modules and conda are slow on a busy file system
@@ -61,8 +61,5 @@ class LoginDialer(Dialer):
 
 
 class LoginLink(Link):
-    def _attach(self, session: LinkSession) -> None:
-        session.send(["attach_on_cluster", self._share, self._share_seen.is_set()])
-        session.knows_share = session.receive()
-        if session.knows_share:
-            self._share_seen.set()
+    def _attach_request(self) -> list[Any]:
+        return ["attach_on_cluster", self._share, self._share_seen.is_set()]
