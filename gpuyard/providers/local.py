@@ -13,7 +13,8 @@ from pathlib import Path
 from gpuyard.plan.offer import Offer
 from gpuyard.pools.heartbeats import Hardware
 from gpuyard.pools.settings import Settings, publish_settings
-from gpuyard.providers.base import Check, Machine, Warn, publish_agent
+from gpuyard.providers.agent_upload import publish_agent
+from gpuyard.providers.base import Check, Machine, Warn
 from gpuyard.providers.data_folder import data_folder
 from gpuyard.providers.stranded import warn_of_stranded
 from gpuyard.providers.visible_gpus import VARIABLE, visible

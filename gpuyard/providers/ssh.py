@@ -14,7 +14,8 @@ from gpuyard.node import hardware
 from gpuyard.plan.offer import Offer
 from gpuyard.pools.heartbeats import Hardware
 from gpuyard.pools.settings import Settings, publish_settings
-from gpuyard.providers.base import Check, Machine, Warn, publish_agent
+from gpuyard.providers.agent_upload import publish_agent
+from gpuyard.providers.base import Check, Machine, Warn
 from gpuyard.providers.key_files import existing_file
 from gpuyard.providers.stranded import warn_of_stranded
 from gpuyard.remote.connection import Connection

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from gpuyard.providers.base import publish_agent
+from gpuyard.providers.agent_upload import publish_agent
 from gpuyard.share.disk import DiskShare
 from tests.support.project import until
 from tests.support.sshd import free_port, make_key

@@ -8,7 +8,7 @@ import pytest
 from gpuyard import __version__
 from gpuyard.agent import loader
 from gpuyard.agent.bundle import Bundle, bundle
-from gpuyard.providers import base
+from gpuyard.providers import agent_upload
 from gpuyard.providers.agent_stamp import AgentStamp, changed_at
 from gpuyard.share.disk import DiskShare
 
@@ -20,10 +20,10 @@ def publish(tmp_path, monkeypatch):
     """As a checkout with that agent would. Returns the digest of the one that nodes then run."""
 
     def publish(digest, stamp, version=__version__):
-        monkeypatch.setattr(base, "bundle", lambda: Bundle({"__main__.py": digest.encode()}, digest))
-        monkeypatch.setattr(base, "own_stamp", lambda: stamp)
-        monkeypatch.setattr(base, "__version__", version)
-        base.publish_agent(DiskShare(tmp_path), publish.warnings.append)
+        monkeypatch.setattr(agent_upload, "bundle", lambda: Bundle({"__main__.py": digest.encode()}, digest))
+        monkeypatch.setattr(agent_upload, "own_stamp", lambda: stamp)
+        monkeypatch.setattr(agent_upload, "__version__", version)
+        agent_upload.publish_agent(DiskShare(tmp_path), publish.warnings.append)
         return (loader.unpack_newest(tmp_path, tmp_path / "node") / "__main__.py").read_text()
 
     publish.warnings = []
@@ -54,11 +54,11 @@ def test_an_agent_that_can_do_more_and_a_higher_version_both_count_before_any_ti
 )
 def test_a_damaged_agent_is_sent_again(tmp_path, damage):
     share, warnings = DiskShare(tmp_path), []
-    base.publish_agent(share)
+    agent_upload.publish_agent(share)
     (first,) = (tmp_path / "agents").iterdir()
     first.write_bytes(damage(first.read_bytes()))
     for _ in range(2):
-        base.publish_agent(share, warnings.append)
+        agent_upload.publish_agent(share, warnings.append)
     (second,) = (tmp_path / "agents").iterdir()
     with zipfile.ZipFile(second) as archive:
         assert {name: archive.read(name) for name in archive.namelist()} == bundle().files

@@ -14,10 +14,11 @@ from gpuyard.plan.offer import Offer
 from gpuyard.plan.value import Shape
 from gpuyard.pools.demand import nodes_for
 from gpuyard.pools.settings import Settings, publish_settings, read_settings
+from gpuyard.providers.agent_upload import publish_agent
 from gpuyard.providers.azure.config import PoolConfig
 from gpuyard.providers.azure.deployed import NEXT_STEP, as_deployed
 from gpuyard.providers.azure.pricing.estimate import node_price
-from gpuyard.providers.base import Check, Machine, Rate, Warn, publish_agent
+from gpuyard.providers.base import Check, Machine, Rate, Warn
 from gpuyard.providers.data_folder import data_folder
 from gpuyard.providers.status import PoolStatus
 from gpuyard.share import layout

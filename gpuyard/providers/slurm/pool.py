@@ -17,7 +17,8 @@ from gpuyard.agent.slurm.settle import Findings
 from gpuyard.errors import HostError, Refused, Unreachable
 from gpuyard.plan.offer import Offer
 from gpuyard.plan.value import Plan
-from gpuyard.providers.base import Check, JobStanding, Machine, Warn, publish_agent
+from gpuyard.providers.agent_upload import publish_agent
+from gpuyard.providers.base import Check, JobStanding, Machine, Warn
 from gpuyard.providers.key_files import existing_file
 from gpuyard.providers.slurm import partitions
 from gpuyard.providers.slurm.login import LoginDialer, LoginLink

@@ -8,7 +8,7 @@ from gpuyard.agent import loader
 from gpuyard.agent.azure.pull_ahead import image_to_pull
 from gpuyard.node.home import Home, NodeConfig
 from gpuyard.plan.value import Build, Login, Plan, Snapshot
-from gpuyard.providers.base import publish_agent
+from gpuyard.providers.agent_upload import publish_agent
 from gpuyard.runs.journal import Cancel, Step, StoredRun
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
