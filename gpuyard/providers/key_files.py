@@ -5,7 +5,12 @@ from pathlib import Path
 from gpuyard.errors import Refused
 
 
-def existing_file(root: Path, key: str, typed: str | None) -> str | None:
+def key_files(root: Path, identity: str | None, known_hosts: str | None) -> tuple[str | None, str | None]:
+    """The same two as paths that start at `root`. Each must exist."""
+    return _existing_file(root, "identity", identity), _existing_file(root, "known_hosts", known_hosts)
+
+
+def _existing_file(root: Path, key: str, typed: str | None) -> str | None:
     if typed is None:
         return None
     path = root / Path(typed).expanduser()

@@ -28,19 +28,8 @@ IDLE_S = 60.0  # nothing stays running on a laptop for longer
 _NO_PROJECT = "no-project"
 
 # An agent outlives the shell that started it and serves later ones, so it takes along only how the host is set up.
-_KEPT = {
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "PATH",
-    "SHELL",
-    "LANG",
-    "TZ",
-    "TMPDIR",
-    "LD_LIBRARY_PATH",
-    "JAVA_HOME",
-    "CUDA_HOME",
-}
+_KEPT = {"HOME", "USER", "LOGNAME", "PATH", "SHELL", "LANG", "TZ", "TMPDIR"}
+_KEPT |= {"LD_LIBRARY_PATH", "JAVA_HOME", "CUDA_HOME"}
 _KEPT |= {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"}
 _KEPT |= {f"DOCKER_{name}" for name in ("HOST", "CONTEXT", "CONFIG", "CERT_PATH", "TLS_VERIFY", "API_VERSION")}
 

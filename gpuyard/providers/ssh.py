@@ -16,7 +16,7 @@ from gpuyard.pools.heartbeats import Hardware
 from gpuyard.pools.settings import Settings, publish_settings
 from gpuyard.providers.agent_upload import publish_agent
 from gpuyard.providers.base import Check, Machine, Warn
-from gpuyard.providers.key_files import existing_file
+from gpuyard.providers.key_files import key_files
 from gpuyard.providers.stranded import warn_of_stranded
 from gpuyard.remote.connection import Connection
 from gpuyard.remote.dialer import Dialer
@@ -41,7 +41,7 @@ class SshPoolClient:
         self._pool = pool
         self._warn = warn
         root = target.project.root if target.project else Path.cwd()
-        identity, known_hosts = (existing_file(root, key, getattr(access, key)) for key in ("identity", "known_hosts"))
+        identity, known_hosts = key_files(root, access.identity, access.known_hosts)
         share, share_seen = pool.share or DEFAULT_SHARE, threading.Event()
         self._links: dict[str, Link] = {}
         for host in pool.hosts:

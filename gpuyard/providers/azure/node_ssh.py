@@ -13,7 +13,7 @@ from gpuyard.providers.azure.config import PoolConfig
 from gpuyard.providers.azure.scaling.scale_set import ScaleSet
 from gpuyard.providers.azure.scaling.values import Instance
 from gpuyard.providers.data_folder import data_folder
-from gpuyard.providers.key_files import existing_file
+from gpuyard.providers.key_files import key_files
 from gpuyard.remote.connection import Connection
 from gpuyard.remote.dialer import Dialer
 from gpuyard.remote.link import Link
@@ -103,8 +103,8 @@ class NodeSsh:
     def _route(self, instance: Instance, addresses: dict[str, str]) -> Route:
         if instance.id not in addresses:
             raise HostError(f"{instance.node} has no address yet.", next_step="Try again in a minute.")
-        ssh, root = self._pool.stack.ssh, self._pool.project_root
-        identity, known_hosts = (existing_file(root, key, getattr(ssh, key)) for key in ("identity", "known_hosts"))
+        ssh = self._pool.stack.ssh
+        identity, known_hosts = key_files(self._pool.project_root, ssh.identity, ssh.known_hosts)
         route = find_route(f"{ssh.user}@{addresses[instance.id]}", identity, known_hosts, ssh.jump)
         return route.pinned(instance.node, str(self._pin(instance)), instance.vm_id)
 

@@ -116,7 +116,7 @@ class AzurePoolClient:
         if time.monotonic() - self._noted_at >= LOOK_S:
             self._noted_at, self._note = time.monotonic(), ""
             self._autoscaler.clear_queue()
-            if (is_first and self.spec.min) or not self._autoscaler.is_content():
+            if (is_first and self.spec.min) or not self._autoscaler.is_queue_served():
                 self._adopt_deployed()
                 status = self._autoscaler.tend(has_new_runs=is_first and self._has_deployed)
                 self._note = f"{status.summary} {status.problem}".strip()
@@ -130,7 +130,7 @@ class AzurePoolClient:
 
     def shortage(self, shape: Shape) -> tuple[str, set[str]]:
         capacity, members = self.scale_set.capacity(), self._autoscaler.members()
-        unlisted = max(0, capacity.target - len(members)) * capacity.is_changing
+        unlisted = max(0, capacity.target - len(members)) if capacity.is_changing else 0
         present, needed = sum(one.serves for one in members) + unlisted, nodes_for(shape, self.config.resources) or 0
         sentences = [
             f"It needs {wording.count(needed, 'node')}, and the pool has {present or 'none'} up or coming.",
@@ -163,15 +163,15 @@ class AzurePoolClient:
         members = self._autoscaler.members()
         serving = [member for member in members if member.serves]
         serving.sort(key=lambda one: (one.state != "busy", one.state != "idle", one.instance.created))
-        earlier = (read_settings(self.share, self.name) or Settings()).dismissed
-        self.publish([one.name for one in members if one.name in earlier or one in serving[nodes:]])
+        surplus, earlier = serving[nodes:], self._autoscaler.dismissed()
+        self.publish([one.name for one in members if one.name in earlier or one in surplus])
         self.share.remove([layout.PoolPaths(self.name).failures])
-        if not serving[nodes:]:
+        if not surplus:
             return self._autoscaler.tend(floor=nodes)
-        self.scale_set.delete([one.instance for one in serving[nodes:] if one.state in ("allocating", "booting")])
+        self.scale_set.delete([one.instance for one in surplus if one.is_coming])
         self._link_up()
         self.wake()
-        return self._autoscaler.status(nodes, removed=[one.name for one in serving[nodes:]])
+        return self._autoscaler.status(nodes, removed=[one.name for one in surplus])
 
     def connect(self, node: str) -> "Connection":
         return self._node_ssh.connect(node, self.warn)

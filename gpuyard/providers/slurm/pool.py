@@ -19,7 +19,7 @@ from gpuyard.plan.offer import Offer
 from gpuyard.plan.value import Plan
 from gpuyard.providers.agent_upload import publish_agent
 from gpuyard.providers.base import Check, JobStanding, Machine, Warn
-from gpuyard.providers.key_files import existing_file
+from gpuyard.providers.key_files import key_files
 from gpuyard.providers.slurm import partitions
 from gpuyard.providers.slurm.login import LoginDialer, LoginLink
 from gpuyard.providers.slurm.partitions import Partitions
@@ -52,8 +52,7 @@ class SlurmPoolClient:
         find = None
         if pool.login:
             root = target.project.root if target.project else Path.cwd()
-            files = [existing_file(root, key, getattr(access, key)) for key in ("identity", "known_hosts")]
-            find = functools.partial(find_route, pool.login, files[0], files[1])
+            find = functools.partial(find_route, pool.login, *key_files(root, access.identity, access.known_hosts))
         self._link = LoginLink(LoginDialer(find, access.client, warn, pool.prelude), pool.share, python=pool.python)
         self.share = LinkShare([self._link], warn)
         self.share_id = f"{pool.login or ''}:{pool.share}"

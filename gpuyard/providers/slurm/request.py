@@ -58,7 +58,8 @@ def sbatch_options(shape: Shape, timeout_s: float, pool: SlurmPool, partitions: 
 
     # Counts by node are what every site understands. Counts by task are for workers that Slurm may put side by side.
     is_alone = shape.workers == 1 or _values(pool.options, "--ntasks-per-node") == ["1"]
-    if is_alone := is_alone or all(node.holds(shape) <= 1 for node in partitions.per_node):
+    is_alone = is_alone or all(node.holds(shape) <= 1 for node in partitions.per_node)
+    if is_alone:
         own += [f"--nodes={shape.workers}", "--ntasks-per-node=1"]
         gres += [f"gpu:{gpus}"] if shape.gpus else []
     elif shape.gpus:

@@ -62,12 +62,12 @@ class Autoscaler:
         self._has_grown = self._is_on_sale = False
 
     def members(self) -> list[PoolNode]:
-        return self._node_states.members(self._node_states.records(self._dismissed()), self._runs())
+        return self._node_states.members(self._node_states.records(self.dismissed()), self._runs())
 
     def status(self, target: int, removed: list[str]) -> PoolStatus:
         return PoolStatus(self._pool.name, target, tally(self.members()), removed=removed)
 
-    def is_content(self) -> bool:
+    def is_queue_served(self) -> bool:
         """At the last look every run that could use nodes had them, so Azure need not be asked."""
         return not any(one.run.needs_nodes or one.run.step.phase == "stopping" for one in self._survey.runs)
 
@@ -85,7 +85,7 @@ class Autoscaler:
     def tend(self, floor: int = 0, has_new_runs: bool = False) -> PoolStatus:
         """`floor` is the least number of nodes to have, whatever the queue."""
         self._moved = []
-        floor, dismissed = max(floor, self._pool.spec.min), self._dismissed()
+        floor, dismissed = max(floor, self._pool.spec.min), self.dismissed()
         runs, records = self._runs(), self._node_states.records(dismissed)
         members = self._node_states.members(records, runs)
         earlier_refusal = self._hear_of_refusals(members)
@@ -99,8 +99,8 @@ class Autoscaler:
             obstacle = self._standing_obstacle(look)
             if obstacle is None and time.monotonic() >= self._paused_until:
                 look, added, obstacle = self._grow(look, floor, removed, dismissed)
-        elif not removed and all(member.state not in ("allocating", "booting") for member in members):
-            self._failed_nodes.forgive()
+        elif not removed and not any(member.is_coming for member in members):
+            self._failed_nodes.reset_count()
         ended, released = self._give_up(look, obstacle) if obstacle else ([], [])
         problem = (obstacle.message, obstacle.next_step) if obstacle else ("", "")
         nodes = tally(_as_leaving(look.members, released), look.unlisted)
@@ -114,7 +114,7 @@ class Autoscaler:
             self._moved += [run.id] if step.phase == "queued" else []
         return is_taken
 
-    def _dismissed(self) -> list[str]:
+    def dismissed(self) -> list[str]:
         return (read_settings(self._share, self._pool.name) or Settings()).dismissed
 
     def _runs(self, also: Collection[str] = ()) -> list[StoredRun]:
@@ -170,7 +170,7 @@ class Autoscaler:
             capacity, runs = self._set.capacity(), self._runs()
             members = _as_leaving(self._node_states.members(self._node_states.records(dismissed), runs), removed)
             unfilled = max(0, capacity.target - len(members))
-            look = self._look(runs, members, unfilled * capacity.is_changing)
+            look = self._look(runs, members, unfilled if capacity.is_changing else 0)
             if not self._wanted(look, floor):
                 return look, 0, None
             count, obstacle = self._preflight(look, floor)
@@ -210,11 +210,10 @@ class Autoscaler:
             return [], []
         had_unserved = bool(unserved(look.runs, look.free, self._pool.resources))
         ended, runs = self._turn_away(look, obstacle)
-        if not had_unserved or sum(run.needs_nodes for run in runs) > len(
-            unserved(runs, look.free, self._pool.resources)
-        ):
+        waiting = sum(run.needs_nodes for run in runs)
+        if not had_unserved or waiting > len(unserved(runs, look.free, self._pool.resources)):  # some can use them
             return ended, []
-        coming = [member for member in look.members if member.state in ("allocating", "booting")]
+        coming = [member for member in look.members if member.is_coming]
         spare = coming[: max(0, len(look.free) - self._pool.spec.min)]
         self._set.delete([member.instance for member in spare])
         return ended, [member.name for member in spare]

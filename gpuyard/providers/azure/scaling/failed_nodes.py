@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gpuyard.pools.ledger import NO_RUN, Page, Spent, day_of
 from gpuyard.pools.node_records import NodeFailure, read_all
 from gpuyard.providers.azure.config import PoolConfig
-from gpuyard.providers.azure.scaling.node_states import NodeRecords, NodeStates, PoolNode
+from gpuyard.providers.azure.scaling.node_states import NodeRecords, NodeStates, PoolNode, boot_failure
 from gpuyard.providers.azure.scaling.scale_set import ScaleSet
 from gpuyard.providers.base import Warn
 from gpuyard.runs.journal import StoredRun
@@ -31,7 +31,7 @@ class FailedNodes:
     def failures(self) -> list[NodeFailure]:
         return list(read_all(self._share, NodeFailure, self._paths.failures).values())
 
-    def forgive(self) -> None:
+    def reset_count(self) -> None:
         if self._share.names(self._paths.failures):
             self._share.remove([self._paths.failures])
 
@@ -53,7 +53,7 @@ class FailedNodes:
         """A node that failed may have deleted itself before any client saw it."""
         boot, departure, paths = records.boots.get(node), records.departures.get(node), self._paths
         if boot and boot.state == "failed":
-            self._count(node, f"Its boot failed at the step `{boot.step}`. {boot.message}", records)
+            self._count(node, boot_failure(boot), records)
         elif departure and departure.reason == "unusable":
             self._count(node, "Its GPUs failed.", records)
         kinds = (paths.reserve, paths.inbox, paths.boot_log, paths.boot, paths.departure, paths.beat)
@@ -61,9 +61,8 @@ class FailedNodes:
 
     def _count(self, node: str, message: str, records: NodeRecords, created: float = 0) -> None:
         stored = read_one(self._share, self._paths.boot_log(node)) or b""
-        log = (stored.decode(errors="replace").splitlines() or self._node_states.console_logs.get(node, []))[
-            -LOG_LINES:
-        ]
+        lines = stored.decode(errors="replace").splitlines() or self._node_states.console_logs.get(node, [])
+        log = lines[-LOG_LINES:]
         self._warn("\n".join([f"Node {node} is unusable. {message}", *(f"  | {line}" for line in log)]))
         files = {self._paths.failure(node): seal(NodeFailure(node, message, log))}
         if node not in records.beats:  # it had no agent to keep its accounts

@@ -39,6 +39,10 @@ class PoolNode:
         """Now, or once it is up."""
         return self.state not in ("unusable", "leaving")
 
+    @property
+    def is_coming(self) -> bool:
+        return self.state in ("allocating", "booting")
+
 
 @dataclass(frozen=True)
 class NodeRecords:
@@ -68,19 +72,20 @@ def classify(instance: Instance, records: NodeRecords, has_work: bool, gpus: int
         detail = "It leaves when its work is done." if has_work else ""
         return PoolNode(instance, "leaving", detail, is_draining=has_work)
     if boot and boot.state == "failed":
-        return PoolNode(instance, "unusable", f"Its boot failed at the step `{boot.step}`. {boot.message}", "boot")
+        return PoolNode(instance, "unusable", boot_failure(boot), "boot")
     if has_work:
         return PoolNode(instance, "busy")
     if beat:
-        fault = fault_of(beat.hardware, gpus)
-        return (
-            PoolNode(instance, "unusable", f"It is unfit: {fault}.", "hardware")
-            if fault
-            else PoolNode(instance, "idle")
-        )
+        if fault := fault_of(beat.hardware, gpus):
+            return PoolNode(instance, "unusable", f"It is unfit: {fault}.", "hardware")
+        return PoolNode(instance, "idle")
     if instance.provisioning == "failed":
         return _not_set_up(instance, "boot")
     return PoolNode(instance, "booting" if instance.power == "running" else "allocating")
+
+
+def boot_failure(boot: Boot) -> str:
+    return f"Its boot failed at the step `{boot.step}`. {boot.message}"
 
 
 def _not_set_up(instance: Instance, cause: Literal["allocation", "boot"]) -> PoolNode:

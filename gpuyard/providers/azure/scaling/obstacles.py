@@ -19,7 +19,7 @@ class Obstacle:
     next_step: str
     evidence: list[str] = field(default_factory=list)
     may_pass: bool = False  # by itself, so a run with work to lose should wait
-    is_brief: bool = False  # it is passing already, so every run should
+    is_brief: bool = False  # it is about to pass, so every run should wait
 
 
 CONTENDED = Obstacle("The scale set is busy with other changes.", "Try again in a minute.", is_brief=True)
@@ -73,7 +73,7 @@ def of_quota(stack: AzureStack, pool_name: str, quota: Quota, nodes: int) -> Obs
 def of_complaints(stack: AzureStack, pool_name: str, complaints: Sequence[Complaint]) -> Obstacle:
     size, place, spot = stack.size_of(pool_name).name, stack.location, stack.pools[pool_name].spot
     for one in reversed(complaints):
-        said = [f"{one.code}: {' '.join(one.message.split())}"[:400]]
+        said = [_evidence(one)]
         if one.code.startswith("PublicIPCountLimit"):
             step = "Ask for more under Quotas in the Azure portal, or set `network: {addresses: private}`."
             return Obstacle(f"The subscription has no public IP addresses left in {place}.", step, said, True)
@@ -90,7 +90,7 @@ def of_complaints(stack: AzureStack, pool_name: str, complaints: Sequence[Compla
             return Obstacle(f"The Spot price of {size} in {place} is above the pool's `max_price`.", step, said, True)
         if one.code == "AzureSpotIsNotSupportedForThisVMSize":
             return _no_spot(size)
-    evidence = [f"{one.code}: {' '.join(one.message.split())}"[:400] for one in complaints]
+    evidence = [_evidence(one) for one in complaints]
     return Obstacle(f"Azure did not add {size} nodes in {place}.", "Run `gpuyard doctor`.", evidence, True)
 
 
@@ -101,6 +101,10 @@ def of_failures(failures: Sequence[NodeFailure]) -> Obstacle:
         "Mend the cause and submit again, or run `gpuyard scale`. Either one starts the count anew.",
         last.log,
     )
+
+
+def _evidence(complaint: Complaint) -> str:
+    return f"{complaint.code}: {' '.join(complaint.message.split())}"[:400]
 
 
 def _no_spot(size: str) -> Obstacle:
