@@ -14,7 +14,7 @@ from gpuyard import wording
 from gpuyard.client.attach.workers import LiveWorker
 from gpuyard.client.snapshot.ignore import kept_files
 from gpuyard.client.snapshot.packer import MAX_CODE_FILES
-from gpuyard.client.snapshot.source_file import stamp
+from gpuyard.client.snapshot.source_file import SETTLED_NS, link_target, stamp
 from gpuyard.errors import GpuyardError
 from gpuyard.share.protocol import CHUNK_BYTES
 from gpuyard.share.records import to_data
@@ -25,7 +25,6 @@ from gpuyard.worker.visits.wire import FrameKind, VisitRequest
 MAX_FILE_BYTES = 256 * 1024**2
 
 _PAUSE_S = 0.25
-_SETTLED_NS = 2 * 10**9  # a file this new could change again without its times showing it
 
 
 class FolderSync:
@@ -66,7 +65,7 @@ class FolderSync:
     def _look(self) -> dict[str, tuple[os.stat_result, str]]:
         """A file that cannot be sent has no fingerprint."""
         found: dict[str, tuple[os.stat_result, str]] = {}
-        start, settled_before = len(os.path.join(self._root, "")), time.time_ns() - _SETTLED_NS
+        start, settled_before = len(os.path.join(self._root, "")), time.time_ns() - SETTLED_NS
         for entry in kept_files(self._root, self._leave_out):
             path, status = entry.path[start:], entry.stat(follow_symlinks=False)
             known_stamp, content = self._known.get(path, (None, ""))
@@ -81,23 +80,16 @@ class FolderSync:
 
     def _fingerprint(self, path: str, status: os.stat_result) -> str:
         if stat.S_ISLNK(status.st_mode):
-            return f"link {self._target(path)}"
+            return f"link {link_target(self._root, path)}"
         if status.st_size > MAX_FILE_BYTES:
             self._warn_once(f"Changes to {path} are not sent, since it is larger than {wording.size(MAX_FILE_BYTES)}.")
             return ""
         return fingerprint(f"{self._root}/{path}")
 
-    def _target(self, path: str) -> str:
-        """As in a snapshot, a link into the folder must still point there on the node."""
-        link = self._root / path
-        target, real = os.readlink(link), Path(os.path.realpath(link))
-        goes_outside = os.path.isabs(target) or os.path.normpath(Path(path).parent / target).startswith("../")
-        return os.path.relpath(real, link.parent) if goes_outside and real.is_relative_to(self._root) else target
-
     def _send_one(self, path: str, status: os.stat_result) -> bool:
         try:
             if stat.S_ISLNK(status.st_mode):
-                edit, content = Edit("link", path, target=self._target(path)), None
+                edit, content = Edit("link", path, target=link_target(self._root, path)), None
             else:
                 edit, content = Edit("file", path, status.st_mode & 0o777), (self._root / path).read_bytes()
         except OSError as error:

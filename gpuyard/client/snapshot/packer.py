@@ -13,7 +13,7 @@ from pathlib import Path
 from gpuyard import wording
 from gpuyard.client.listener import Listener
 from gpuyard.client.snapshot.ignore import kept_files
-from gpuyard.client.snapshot.source_file import SourceFile
+from gpuyard.client.snapshot.source_file import SourceFile, link_target
 from gpuyard.client.snapshot.sums import Sums
 from gpuyard.errors import Refused
 from gpuyard.plan.value import Input, Snapshot
@@ -148,11 +148,7 @@ class Packer:
             return packs.Member(one.name, "file" if one.is_last_part else "part", mode & 0o777, one.size, sums.of(one))
         if stat.S_ISDIR(mode):
             return packs.Member(one.name, "folder", 0, 0, "")
-        target, real = os.readlink(one.path), Path(os.path.realpath(one.path))
-        is_roundabout = os.path.isabs(target) or os.path.normpath(Path(one.name).parent / target).startswith("../")
-        if is_roundabout and real.is_relative_to(root):
-            target = os.path.relpath(real, (root / one.name).parent)  # so that it still points inside on the node
-        return packs.Member(one.name, "link", 0, 0, target)
+        return packs.Member(one.name, "link", 0, 0, link_target(root, one.name))
 
 
 def _is_large(one: SourceFile) -> bool:

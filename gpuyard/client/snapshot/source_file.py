@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from gpuyard.errors import Refused
 from gpuyard.share.protocol import CHUNK_BYTES
 
 PART_BYTES = 256 * 1024 * 1024
+SETTLED_NS = 2 * 10**9  # a file this new could change again without its times showing it
 
 
 class SourceFile(NamedTuple):
@@ -55,6 +57,14 @@ class SourceFile(NamedTuple):
                 raise Refused(f"{self.path} changed while it was being read.", next_step="Submit the job again.")
         finally:
             os.close(descriptor)
+
+
+def link_target(root: Path, name: str) -> str:
+    """A target that leaves `root` only to come back is made direct, so that it still points inside on a node."""
+    link = root / name
+    target, real = os.readlink(link), Path(os.path.realpath(link))
+    goes_outside = os.path.isabs(target) or os.path.normpath(Path(name).parent / target).startswith("../")
+    return os.path.relpath(real, link.parent) if goes_outside and real.is_relative_to(root) else target
 
 
 def stamp(status: os.stat_result) -> str:

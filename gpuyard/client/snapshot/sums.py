@@ -5,14 +5,10 @@ import hashlib
 import os
 import struct
 import time
-from collections.abc import Callable
-from pathlib import Path
 
-from gpuyard.client.snapshot.source_file import SourceFile
+from gpuyard.client.snapshot.source_file import SETTLED_NS, SourceFile
 from gpuyard.providers.data_folder import data_folder
-from gpuyard.share.protocol import CHUNK_BYTES
 
-_SETTLED_NS = 2 * 10**9  # a file this new could change again without its times showing it
 _ROW = struct.Struct("16s32s")  # what identifies a file as it was, and its sum
 
 
@@ -27,7 +23,7 @@ class Sums:
 
     def of(self, file: SourceFile) -> str:
         key = hashlib.blake2b(os.fsencode(f"{file.offset} {file.stamp} {file.path}"), digest_size=16).digest()
-        is_settled = time.time_ns() - file.changed_ns > _SETTLED_NS
+        is_settled = time.time_ns() - file.changed_ns > SETTLED_NS
         if (checksum := self._known.pop(key, None)) is None:
             summing = hashlib.sha256()
             for chunk in file.chunks():
@@ -46,12 +42,3 @@ class Sums:
                 with staged.open("wb") as rows:
                     rows.writelines(self._used)
                 staged.replace(self._file)
-
-
-def sum_of(path: Path, advance: Callable[[int], None] = lambda _: None) -> "hashlib._Hash":
-    checksum = hashlib.sha256()
-    with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(CHUNK_BYTES):
-            checksum.update(chunk)
-            advance(len(chunk))
-    return checksum

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from gpuyard.client.damage import is_stand_in
 from gpuyard.client.listener import Listener
-from gpuyard.client.snapshot.sums import sum_of
-from gpuyard.client.transfer.download import Download, items_below
+from gpuyard.client.transfer.download import Download, items_below, sum_of
 from gpuyard.client.transfer.previous import move_aside
 from gpuyard.errors import HostError, Refused
 from gpuyard.plan.value import Plan

@@ -5,7 +5,7 @@ from collections import deque
 from pathlib import Path
 
 from gpuyard.client.listener import Listener
-from gpuyard.client.snapshot.sums import sum_of
+from gpuyard.client.transfer.download import sum_of
 from gpuyard.share.protocol import FileEnd, Share, Span
 
 

@@ -3,14 +3,14 @@
 import hashlib
 import os
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuyard.client.batches import batches
 from gpuyard.client.listener import Listener
-from gpuyard.client.snapshot.sums import sum_of
 from gpuyard.errors import HostError, Refused
-from gpuyard.share.protocol import Entry, FileEnd, Share, Span
+from gpuyard.share.protocol import CHUNK_BYTES, Entry, FileEnd, Share, Span
 
 _BATCH = 2000  # files a request
 
@@ -28,6 +28,15 @@ def items_below(share: Share, source: str, name: str) -> list[Item]:
         Item(f"{source}/{entry.path}".rstrip("/"), f"{name}/{entry.path}".strip("/"), entry)
         for entry in share.walk(source)
     ]
+
+
+def sum_of(path: Path, advance: Callable[[int], None] = lambda _: None) -> "hashlib._Hash":
+    checksum = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:
+        while chunk := file.read(CHUNK_BYTES):
+            checksum.update(chunk)
+            advance(len(chunk))
+    return checksum
 
 
 class Download:
@@ -86,8 +95,8 @@ class Download:
     def _transfer(self, files: Sequence[Item], resume: bool) -> list[Item]:
         """Returns the files that failed their check."""
         failed = []
-        for start in range(0, len(files), _BATCH):
-            batch = [(item, self._beginning(item) if resume else None) for item in files[start : start + _BATCH]]
+        for items in batches(files, _BATCH):
+            batch = [(item, self._beginning(item) if resume else None) for item in items]
             spans = [Span(item.source, have.stat().st_size if have else 0) for item, have in batch]
             stream = self._share.download(spans)
             failed += [item for item, have in batch if not self._receive(item, have, stream)]

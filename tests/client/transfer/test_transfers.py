@@ -130,7 +130,7 @@ def test_a_file_that_changes_while_it_is_sent_is_refused_and_a_damaged_pack_is_n
 def test_a_large_file_travels_in_parts_and_an_edit_changes_one(share, tmp_path, monkeypatch, extra):
     part = 2 << 20
     monkeypatch.setattr(source_file, "PART_BYTES", part)
-    monkeypatch.setattr("gpuyard.client.snapshot.sums._SETTLED_NS", -(10**9))
+    monkeypatch.setattr("gpuyard.client.snapshot.sums.SETTLED_NS", -(10**9))
     monkeypatch.setenv("GPUYARD_HOME", str(tmp_path / "home"))
     (folder := tmp_path / "data").mkdir()
     content = bytes(2 * part) + os.urandom(2 * part + extra)  # the first two parts are one and the same pack
