@@ -51,9 +51,10 @@ class CostReport:
 
 def report(client: StackClient, back_s: float) -> CostReport:
     since, pool = day_of(max(0.0, time.time() - back_s)), next(iter(client.pools.values()))
-    bookings, rates = (
-        _from_ledger(pool, pool.share, since) if isinstance(pool, Priced) else (_from_runs(client, since), [])
-    )
+    if isinstance(pool, Priced):
+        bookings, rates = _from_ledger(pool, pool.share, since)
+    else:
+        bookings, rates = _from_runs(client, since), []
     return CostReport(
         since,
         _line("total", bookings),

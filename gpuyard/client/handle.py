@@ -101,15 +101,19 @@ class RunHandle:
         states = Follower(self.selection, self._listener, tail if logs else None).follow(timeout_s)
         return with_costs(self.selection, states)
 
+    def check_rank(self, rank: int) -> None:
+        if not 0 <= rank < (workers := self.plans[0].shape.workers):
+            raise Refused(f"{self.id} has no rank {rank}: its highest is {workers - 1}.")
+
     def logs(self, listener: Listener, follow: bool = False, rank: int | None = None, tail: int | None = None) -> None:
         """Pass on the lines so far, or only each worker's last `tail`. With `follow`, go on until the end."""
         from gpuyard.client.follow.follower import Follower
         from gpuyard.client.follow.log_ends import log_ends
         from gpuyard.client.follow.logs import LogTail, advance_all
 
-        share, workers = self.selection.pool.share, self.plans[0].shape.workers
-        if rank is not None and not 0 <= rank < workers:
-            raise Refused(f"{self.id} has no rank {rank}: its highest is {workers - 1}.")
+        share = self.selection.pool.share
+        if rank is not None:
+            self.check_rank(rank)
         if tail is not None and tail < 0:
             raise Refused(f"`tail` is a number of lines, so it cannot be {tail}.")
         runs = [] if follow and tail is None else [run for _, run in read_runs([self.selection])]

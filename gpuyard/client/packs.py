@@ -39,7 +39,7 @@ def await_removals(share: Share, packs: Collection[str], listener: Listener, whi
 
 
 def remove_packs(share: Share, packs: Collection[str], known_runs: Collection[str]) -> None:
-    """Those of the packs that no run needs beyond the known ones, which need none of them."""
+    """Remove those that no run needs. The caller has already ruled out that `known_runs` need any."""
     for batch in map(set, batches(sorted(packs), _PACKS_A_REMOVAL)):
         removal = layout.removal(os.urandom(4).hex())
         try:

@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from gpuyard.client.batches import remove_paths
 from gpuyard.client.damage import is_stand_in
@@ -33,7 +32,7 @@ def remove(selections: Sequence[Selection]) -> list[str]:
         by_share.setdefault(selection.pool.share_id, []).append(selection)
     removals = [_Removal(group[0].pool, [plan for one in group for plan in one.plans]) for group in by_share.values()]
     for selection, run in unfinished:
-        _stop_damaged(replace(selection, plans=[run.plan], sweep=None))
+        _stop_damaged(selection.only(run))
     for selection in selections:
         retire(selection)
     for removal in removals:

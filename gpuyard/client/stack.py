@@ -50,6 +50,9 @@ class Selection:
         """The one that it was submitted to, and those that its runs may move to."""
         return [self.pool, *(self.stack_pools[name] for name in self.plans[0].pools[1:] if name in self.stack_pools)]
 
+    def only(self, run: StoredRun) -> "Selection":
+        return replace(self, plans=[run.plan], sweep=None)
+
     def pool_of(self, run: StoredRun) -> PoolClient:
         """The one that a run is in now."""
         return self.stack_pools.get(run.plan.pool, self.pool) if run.step.moves else self.pool

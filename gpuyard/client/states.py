@@ -59,7 +59,7 @@ def states_of(selections: Iterable[Selection]) -> list[RunState]:
     states = []
     for pool, run in found:
         informed = views[pool.name].dependencies.informed(run)
-        states.append(views[pool.name].describe(_ended_if_doomed(selection_of[run.id], informed)))
+        states.append(views[pool.name].describe(_end_if_after_failed(selection_of[run.id], informed)))
     return states
 
 
@@ -75,13 +75,13 @@ def _settled(
     return [by_id.get(run.id, (pool, run)) for pool, run in found]
 
 
-def _ended_if_doomed(selection: Selection, run: StoredRun) -> StoredRun:
+def _end_if_after_failed(selection: Selection, run: StoredRun) -> StoredRun:
     """A run whose `after` cannot be met is ended from here, since its pool may have no node to do that."""
     if run.has_ended or not run.awaited or not (step := next_step(Watched(run), {})):
         return run
     reader = RunReader(selection.pool.share, run.id, run.plan)
     if reader.append(run, step):
-        retire(replace(selection, plans=[run.plan], sweep=None))
+        retire(selection.only(run))
     return existing(reader.read(), run.id)
 
 

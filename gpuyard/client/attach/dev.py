@@ -57,7 +57,7 @@ def prepare_dev(
 
 
 def _for_one_person(file: JobFile, settings: Sequence[str]) -> tuple[JobFile, list[str]]:
-    """Without what judges or repeats the command. Its `keep` would not name what a person makes."""
+    """One worker, with no sweep, retries or checks. `keep` goes too: it names the command's files, not a person's."""
     job, notes = file.job, []
     first = values_of(job)[0]
     changes: dict[str, Any] = {"workers": 1, "sweep": {}, "env": job.env | first, "require": {}, "metrics": {}}

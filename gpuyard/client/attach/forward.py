@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 
-from gpuyard.client.attach.workers import LOOK_S, LiveWorker, check_choice, has_ended, look_at, reach
+from gpuyard.client.attach.workers import LOOK_S, LiveWorker, check_choice, ended_refusal, look_at, reach
 from gpuyard.client.handle import RunHandle
 from gpuyard.errors import HostError, Refused, Unreachable
 from gpuyard.remote.connection import Address
@@ -62,7 +62,8 @@ class PortForward:
 
     def serve(self, opened: Callable[[Forwarded], bool], stop: threading.Event | None = None) -> None:
         """Until the worker has ended. `opened` is called once the port answers, and says whether to go on."""
-        stop, listener, looks, trouble, is_open = stop or threading.Event(), self._handle.client.listener, 0, "", False
+        stop, listener = stop or threading.Event(), self._handle.client.listener
+        looks, trouble, is_open = 0, "", False
         try:
             while not stop.is_set():
                 try:
@@ -70,8 +71,10 @@ class PortForward:
                         if is_open:
                             return
                         raise self._ended_early(run, looks)
-                    if (found := self._follow(run)) and not is_open and not (is_open := opened(found)):
-                        return
+                    if (found := self._follow(run)) and not is_open:
+                        if not opened(found):
+                            return
+                        is_open = True
                     trouble = ""
                 except HostError as error:
                     if not self._placement:
@@ -93,7 +96,7 @@ class PortForward:
 
     def _ended_early(self, run: StoredRun, looks: int) -> Refused:
         if not looks and run.has_ended:
-            return has_ended(run)
+            return ended_refusal(run)
         return Refused(f"The worker of {run.id} has ended before its port was open.", next_step="See `gpuyard logs`.")
 
     def _follow(self, run: StoredRun) -> Forwarded | None:
@@ -104,10 +107,8 @@ class PortForward:
             if self._worker:
                 self._worker.close()
             self._worker = self._target = None
-            self._worker, self._placement = (
-                reach(self._handle.selection.pool_of(run), run, self._rank),
-                run.step.placement,
-            )
+            self._worker = reach(self._handle.selection.pool_of(run), run, self._rank)
+            self._placement = run.step.placement
         access = self._worker.access
         if not self._target:
             port = self._port if isinstance(self._port, int) else self._port(run.held[self._rank].ports)

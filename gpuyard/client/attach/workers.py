@@ -1,4 +1,4 @@
-"""Find a run's live worker, and get to its door."""
+"""Find a run's live worker, and connect to it."""
 
 import contextlib
 import shlex
@@ -28,7 +28,7 @@ LOOK_S = 1.0
 
 _GREETING_S = 60.0
 _BEAT_TRIES = 20  # a heartbeat is rewritten in place
-_NO_DOOR = 70
+_NO_RELAY = 70  # an exit status
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class LiveWorker:
     def wire(self) -> Iterator[Wire]:
         """For one visit."""
         root, relay = shlex.quote(str(self.folder.root)), shlex.quote(str(self.folder.relay_script))
-        script = f"[ -d {root} ] || exit {NO_WORKER}; [ -e {relay} ] || exit {_NO_DOOR}; exec sh {relay}"
+        script = f"[ -d {root} ] || exit {NO_WORKER}; [ -e {relay} ] || exit {_NO_RELAY}; exec sh {relay}"
         try:
             process = self.access.start(script)
         except OSError as error:
@@ -67,7 +67,7 @@ class LiveWorker:
             return Unreachable(f"Lost the connection to {self.node}: {error}.")
         if status == NO_WORKER:
             return Refused(f"{self.name} has just ended on {self.node}.", next_step="`gpuyard status` says how.")
-        if status == _NO_DOOR:
+        if status == _NO_RELAY:
             return Refused(
                 f"{self.name} cannot be entered: a release before 0.3.0 started it, or its disk takes no socket.",
                 next_step=f"`gpuyard ssh` opens a shell on its node. Its working folder there is {self.folder.code}.",
@@ -79,15 +79,14 @@ class LiveWorker:
 def check_choice(handle: RunHandle, rank: int) -> None:
     if handle.sweep:
         raise Refused(f"{handle.id} is a sweep.", next_step=f"Name one of its runs, like {handle.plans[0].id}.")
-    if not 0 <= rank < (workers := handle.plans[0].shape.workers):
-        raise Refused(f"{handle.id} has no rank {rank}: its highest is {workers - 1}.")
+    handle.check_rank(rank)
 
 
 def look_at(handle: RunHandle) -> StoredRun:
     return read_run(handle.selection.pool, handle.id, handle.plans[0])
 
 
-def has_ended(run: StoredRun) -> Refused:
+def ended_refusal(run: StoredRun) -> Refused:
     return Refused(
         f"{run.id} has ended: it {'was ' if (state := describe(run, {}).state) == 'cancelled' else ''}{state}.",
         next_step="`gpuyard fetch` gets its files, and `gpuyard dev` gives a shell in a new worker.",
@@ -100,7 +99,7 @@ def find_worker(handle: RunHandle, rank: int = 0) -> LiveWorker:
     has_said = False
     while not (run := look_at(handle)).all_ready:
         if run.has_ended:
-            raise has_ended(run)
+            raise ended_refusal(run)
         if not run.is_placed:
             raise Refused(
                 f"{run.id} is queued, so it has no worker yet.", next_step="`gpuyard status` says what it waits for."

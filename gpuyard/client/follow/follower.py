@@ -24,7 +24,7 @@ from gpuyard.runs.transitions import Watched, next_step
 
 TEND_S = 10.0
 _VIEW_S = 1.0
-_SLOWEST_S = 60.0  # however many calls it takes, nothing is seen to less often
+_SLOWEST_S = 60.0  # the longest rest of a chore, however many calls it takes
 _DEFER_S = 3.0  # agents know more, so a step is left to them for this long
 _DEFER_TO_JOB_S = 30.0  # another scheduler's job may first have to ask that scheduler what has happened
 
@@ -139,7 +139,7 @@ class Follower:
                 continue  # whoever moves it must also give it a job in its next pool
             is_taken = self._presence.check(run.id) and self._runs.reader(run.id).append(run, step)
             if is_taken and step.phase == "ended":
-                retire(replace(self._selection, plans=[run.plan], sweep=None))
+                retire(self._selection.only(run))
             elif is_taken and has_moved:
                 move_markers(pool.share, pool.name, [run.id], step.moves[-1].to)
 

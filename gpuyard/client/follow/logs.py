@@ -26,7 +26,7 @@ class LineSplitter:
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._rest = ""
-        self.is_redrawn = False  # the unfinished line is
+        self.is_redrawn = False  # whether `\r` has rewritten the unfinished line
 
     def feed(self, data: bytes, final: bool = False) -> list[str]:
         *lines, rest = (self._rest + self._decoder.decode(data, final)).split("\n")

@@ -42,11 +42,11 @@ class Chore:
         self._due_at = self._done_at + max(self._every_s, min(self._at_most_s, calls / _CHORE_CALLS_A_S))
 
     def hurry(self) -> None:
-        """Do it next as if it had been cheap."""
+        """Make it due after the shortest rest, however many calls it took."""
         self._due_at = self._done_at + self._every_s
 
     def put_off(self) -> None:
-        """Do it first in a second."""
+        """Make it due one second from now."""
         self._done_at = time.monotonic() + 1 - self._every_s
         self.hurry()
 

@@ -97,9 +97,8 @@ def _with_digests(plan: Plan, digests: dict[str, str]) -> Plan:
 
 
 def _check_share_inputs(share: Share, plan: Plan) -> None:
-    on_work = {
-        item.path[5:]: name for name, item in plan.inputs.items() if item.kind == "share" and item.path[:5] == "work/"
-    }
+    shared = {item.path: name for name, item in plan.inputs.items() if item.kind == "share"}
+    on_work = {path.removeprefix("work/"): name for path, name in shared.items() if path.startswith("work/")}
     for path in share.missing(list(on_work)) if on_work else ():
         raise Refused(f"Input {on_work[path]} is share:work/{path}, which does not exist.")
 

@@ -108,7 +108,7 @@ class Queueing:
         except KeyboardInterrupt:
             raise InterruptedLate(self._selection, is_certain=False) from None
         except Refused:
-            self._gate = None  # which is gone
+            self._gate = None  # it has been removed already
             self._withdraw()
             raise
         except HostError as error:

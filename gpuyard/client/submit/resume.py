@@ -28,12 +28,8 @@ def resumable(client: StackClient, name: str) -> Selection:
         )
     top, places = layout.RunPaths(selection.id).checkpoints, selection.plans[0].checkpoint_places.values()
     if not any(selection.pool.share.names(f"{top}/{place}".rstrip("/")) for place in places or [""]):
-        raise Refused(
-            f"{selection.id} wrote no checkpoints, so there is nothing to resume.",
-            next_step=""
-            if selection.plans[0].checkpoints
-            else "Name the script's own folder in the job's `checkpoints`.",
-        )
+        step = "" if selection.plans[0].checkpoints else "Name the script's own folder in the job's `checkpoints`."
+        raise Refused(f"{selection.id} wrote no checkpoints, so there is nothing to resume.", next_step=step)
     return selection
 
 
