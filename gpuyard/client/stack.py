@@ -89,7 +89,7 @@ class StackClient:
         def on_share(pool: PoolClient) -> Iterator[Selection]:
             ids = active_ids(pool.share, self._pools_beside(pool)) if only_active else self._complete_ids(pool)
             for batch in growing_batches(filter(wanted, ids), expected, _PLANS_A_CALL):
-                yield from (self._selection(pool, [plan]) for plan in self._plans(pool, batch, all_exist=False))
+                yield from (self.select(pool, [plan]) for plan in self._plans(pool, batch, all_exist=False))
 
         seen: set[str] = set()  # other hosts may show the same share again
         # Separate shares have no common order but the submitters' clocks.
@@ -147,9 +147,9 @@ class StackClient:
         for pool in self._reachable_shares() if _ID.fullmatch(name) else ():
             plans = read_plans(pool, [name, *(layout.first_trials(name) if on_sweep else ())])
             if plans and plans[0].id == name:
-                return self._selection(pool, plans[:1])
+                return self.select(pool, plans[:1])
             if plans and on_sweep and plans[0].sweep == name:
-                on_sweep(self._selection(pool, plans).pool, name)
+                on_sweep(self.select(pool, plans).pool, name)
                 on_sweep = None
             if not on_sweep and (found := self._recorded_sweep(pool, name)):
                 return found
@@ -170,7 +170,7 @@ class StackClient:
         pool, ids = candidates[whole]
         if layout.is_trial(ids[0]):
             self._refuse_if_gated(pool, layout.sweep_of(ids[0]))
-        first = self._selection(pool, self._plans(pool, ids[:1]), whole if whole != ids[0] else None)
+        first = self.select(pool, self._plans(pool, ids[:1]), whole if whole != ids[0] else None)
         if first.sweep and on_sweep:
             on_sweep(first.pool, first.sweep)
         return replace(first, plans=[*first.plans, *self._plans(pool, ids[1:])])
@@ -181,7 +181,7 @@ class StackClient:
             return None
         self._refuse_if_gated(pool, name)
         plans = self._plans(pool, record.trials, all_exist=False)
-        return self._selection(pool, plans, name) if plans else None
+        return self.select(pool, plans, name) if plans else None
 
     def _refuse_if_gated(self, pool: PoolClient, sweep: str) -> None:
         if sweep in self._gated_sweeps(pool):
@@ -222,7 +222,7 @@ class StackClient:
         """The pools on its share."""
         return [name for name, other in self.pools.items() if other.share_id == pool.share_id]
 
-    def _selection(self, reached_by: PoolClient, plans: list[Plan], sweep: str | None = None) -> Selection:
+    def select(self, reached_by: PoolClient, plans: list[Plan], sweep: str | None = None) -> Selection:
         """A run whose pool has since left the stack can still be read through another pool on its share."""
         return Selection(self.pools.get(plans[0].pool, reached_by), plans, sweep, stack_pools=self.pools)
 

@@ -29,7 +29,7 @@ class _Progress(NamedTuple):
 def submitted_with(client: StackClient, pool: PoolClient, key: str) -> Selection | None:
     record = unseal(KeyRecord, read_one(pool.share, layout.key_record(key)))
     plans = read_plans(pool, record.runs) if record else []
-    return Selection(client.pools.get(plans[0].pool, pool), plans, plans[0].sweep) if plans else None
+    return client.select(pool, plans, plans[0].sweep) if plans else None
 
 
 def record_key(selection: Selection, key: str) -> None:

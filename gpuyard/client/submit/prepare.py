@@ -159,7 +159,7 @@ def prepared_for(client: StackClient, job: Job, plans: list[Plan], packs: dict[s
     for name in first.pools:
         if isinstance(pool := client.pools[name], Delegating):
             pool.check(first.on(name))
-    selection = Selection(client.pools[first.pool], plans, first.sweep, stack_pools=client.pools)
+    selection = client.select(client.pools[first.pool], plans, first.sweep)
     if not first.sweep:
         return Prepared(selection, packs)
     space = {name: values.as_typed() if isinstance(values, Range) else values for name, values in job.sweep.items()}

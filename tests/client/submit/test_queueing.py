@@ -186,3 +186,14 @@ def test_a_real_client_stopped_amid_a_thousand_runs_queues_none_and_that_is_said
         assert "is not complete, so none of its runs is queued" in " ".join(listing.err.split())
         sweep = layout.sweep_of(idle.share.names("runs")[0])
         assert "is not complete" in idle.cli("status", sweep, status=2).err
+
+
+def test_a_run_that_is_found_by_its_key_can_be_followed_to_its_later_pools(idle):
+    pool = {"runtime": "host"}
+    idle.project.stack("local", provider="local", pools={"first": pool, "second": pool})
+    idle.project.job("true", pool=["first", "second"])
+    client = StackClient(select_target(None), Listener())
+    prepared = prepare(client, None, key="commit")
+    submit(client, prepared)
+    found, is_new = submit(client, prepared)
+    assert (is_new, [pool.name for pool in found.pools]) == (False, ["first", "second"])
