@@ -111,10 +111,12 @@ def prepare_job(
     file, awaited = with_whole_ids(client, file)
     job, engine = file.job, ENGINES[file.job.engine]
     pools = pools_that_see(awaited, [client.pools[name] for name in job.pool or client.pools])
-    if resumed and not (pools := [pool for pool in pools if read_plans(pool, [resumed.id])]):
-        raise Refused(
-            f"The checkpoints of {resumed.id} are on the share of pool {resumed.pool.name}, not of {job.pool[0]}."
-        )
+    if resumed:
+        first, pools = pools[0], [pool for pool in pools if read_plans(pool, [resumed.id])]
+        if not pools:
+            raise Refused(
+                f"The checkpoints of {resumed.id} are on the share of pool {resumed.pool.name}, not of {first.name}."
+            )
     pools[0].connect_ahead()
 
     client.listener.phase("Reading the code")

@@ -2,14 +2,20 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
 from gpuyard import api
+from gpuyard.client.listener import Listener
+from gpuyard.client.stack import Selection, StackClient
+from gpuyard.client.submit.prepare import prepare_job
+from gpuyard.errors import Refused
 from gpuyard.runs.journal import Exit
 from gpuyard.share.layout import RunPaths
-from gpuyard.spec.job import Job
+from gpuyard.spec.job import Job, job_here
+from gpuyard.spec.project import select_target
 
 EVERYTHING = {
     "version": 1,
@@ -178,3 +184,10 @@ def test_the_api_runs_a_command_adds_arguments_and_reruns(idle):
     plan = stored(idle, again.id)
     assert (plan["command"], plan["retries"], plan["env"]) == (["python", "a.py", "3"], 2, {"LR": "0.1"})
     assert stored(idle, api.submit(arguments=["a b"]).id)["command"] == "true 'a b'"
+
+
+def test_a_job_that_names_no_pool_is_told_when_its_pools_lack_the_resumed_run(idle):
+    client = StackClient(select_target(None), Listener())
+    elsewhere = Selection(SimpleNamespace(name="other"), [SimpleNamespace(id="earlier")])
+    with pytest.raises(Refused, match="on the share of pool other, not of default"):
+        prepare_job(client, job_here({"command": "true"}, []), resumed=elsewhere)
