@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gpuyard.plan.value import Shape
@@ -40,6 +40,13 @@ class Resources:
             memory_bytes=self.memory_bytes - shape.memory_bytes,
             slots=self.slots - (0 if shape.gpus or shape.cpus or shape.memory_bytes else 1),
         )
+
+
+def occupy(free: dict[str, Resources], shape: Shape, nodes: Iterable[str]) -> None:
+    """Take one worker's part out of `free` for each of `nodes`. A node that `free` lacks is skipped."""
+    for node in nodes:
+        if node in free:
+            free[node] = free[node].without(shape)
 
 
 def place(shape: Shape, per_node: Sequence[Resources]) -> list[str] | None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from gpuyard.plan.placement import Resources, place
+from gpuyard.plan.placement import Resources, occupy, place
 from gpuyard.plan.value import Shape
 from gpuyard.runs.journal import StoredRun
 
@@ -32,8 +32,7 @@ def free_and_waiting(
     for run in runs:
         is_losing = run.step.outcome is not None and run.step.outcome.reason == "node_lost"
         if run.is_placed and not is_losing and set(run.unfinished.values()) <= {*free, *draining}:
-            for node in (node for node in run.unfinished.values() if node in free):
-                free[node] = free[node].without(run.plan.shape)
+            occupy(free, run.plan.shape, run.unfinished.values())
         elif not run.cancel and (run.is_placed or run.needs_nodes):
             queue.append(run.plan.shape)
     return list(free.values()), queue
@@ -50,8 +49,7 @@ def unserved(runs: Sequence[StoredRun], free: Sequence[Resources], node: Resourc
         plan = run.plan
         if chosen := place(plan.shape, list(per_node.values())):
             at_work.add(plan.sweep)
-            for name in chosen:
-                per_node[name] = per_node[name].without(plan.shape)
+            occupy(per_node, plan.shape, chosen)
             continue
         may_leave = plan.fallbacks and not (plan.sweep and plan.sweep in at_work)
         if may_leave or (nodes_for(plan.shape, node) or 0) > len(free):
@@ -75,6 +73,5 @@ def nodes_to_add(free: Sequence[Resources], queue: Sequence[Shape], node: Resour
             break
         per_node |= {f"+{number}": replace(node, node=f"+{number}") for number in range(added, added + more)}
         added += more
-        for name in place(shape, list(per_node.values())) or ():
-            per_node[name] = per_node[name].without(shape)
+        occupy(per_node, shape, place(shape, list(per_node.values())) or ())
     return added

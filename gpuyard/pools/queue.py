@@ -1,12 +1,12 @@
 """Admit a pool's runs in the order of its queue. Each gets all its workers or none."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from gpuyard import wording
 from gpuyard.plan import fit
-from gpuyard.plan.placement import Resources, place
+from gpuyard.plan.placement import Resources, occupy, place
 from gpuyard.plan.value import Plan, Shape
 from gpuyard.pools import gpus
 from gpuyard.pools.heartbeats import Node
@@ -32,7 +32,7 @@ def admit(runs: Sequence[StoredRun], nodes: Mapping[str, Node]) -> Iterator[tupl
     whole = [node.beat.hardware.resources(name) for name, node in sorted(nodes.items()) if node.is_offered]
     free = {resources.node: resources for resources in whole}
     for run in runs:
-        _occupy(free, run.plan.shape, run.unfinished.values())
+        occupy(free, run.plan.shape, run.unfinished.values())
     placed = [run for run in runs if run.is_placed]
     waiting: list[Plan] = []
     for run in (run for run in runs if run.needs_nodes):
@@ -50,7 +50,7 @@ def admit(runs: Sequence[StoredRun], nodes: Mapping[str, Node]) -> Iterator[tupl
         if not shape.gpus and (passed := next((other for other in waiting if other.shape.gpus), None)):
             left = _beside(passed.shape, left, whole, placed)
         if chosen := place(shape, left):
-            _occupy(free, shape, chosen)
+            occupy(free, shape, chosen)
             placed.append(StoredRun(plan, placed_on(run, chosen)))
             yield run, chosen
         else:
@@ -72,9 +72,9 @@ def _beside(
 ) -> list[Resources]:
     """What runs without GPUs may have while they pass one that waits. They leave it the CPUs and memory it claims."""
     spare = {resources.node: resources for resources in whole}
-    _occupy(spare, passed, place(passed, whole) or ())
+    occupy(spare, passed, place(passed, whole) or ())
     for run in (run for run in placed if not run.plan.shape.gpus):
-        _occupy(spare, run.plan.shape, run.unfinished.values())
+        occupy(spare, run.plan.shape, run.unfinished.values())
     return [
         replace(
             one,
@@ -89,9 +89,3 @@ def _has_part(shape: Shape, left: Sequence[Resources]) -> bool:
     if shape.gpus:
         return any(one.gpus > 0 for one in left)
     return any(one.cpus > 0 if shape.cpus else one.slots > 0 for one in left)
-
-
-def _occupy(free: dict[str, Resources], shape: Shape, nodes: Iterable[str]) -> None:
-    for node in nodes:
-        if node in free:
-            free[node] = free[node].without(shape)

@@ -214,10 +214,18 @@ class StoredRun:
         return self.step.phase == "queued" and not self.awaited and not self.is_throttled
 
     @property
+    def may_need_nodes(self) -> bool:
+        """Now or in a moment, since a run that is stopping may be queued again at once."""
+        return self.needs_nodes or self.step.phase == "stopping"
+
+    def usd_per_hour_of(self, attempt: Attempt) -> float:
+        """Releases before 0.3.0 recorded neither an attempt's pool nor its price."""
+        return attempt.usd_per_hour if attempt.pool else self.plan.usd_per_hour
+
+    @property
     def spent_usd(self) -> float:
         """In the attempts that are over, at their planned prices."""
-        prices = (one.usd_per_hour if one.pool else self.plan.usd_per_hour for one in self.step.attempts)
-        return sum(one.ran_s * price for one, price in zip(self.step.attempts, prices, strict=True)) / 3600
+        return sum(one.ran_s * self.usd_per_hour_of(one) for one in self.step.attempts) / 3600
 
     @property
     def all_held(self) -> bool:

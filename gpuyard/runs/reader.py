@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from gpuyard.plan.value import Plan
 from gpuyard.runs.journal import Backtraces, Cancel, Exit, Held, Ready, Step, StoredRun
 from gpuyard.share import layout
-from gpuyard.share.protocol import Share, Span
+from gpuyard.share.protocol import Share, Span, read_one
 from gpuyard.share.records import seal, unseal
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class RunReader:
     def read(self) -> StoredRun | None:
         """None while the run has no whole plan."""
         if self._plan is None:
-            self._plan = unseal(Plan, self.share.read([Span(self.paths.plan)])[0])
+            self._plan = unseal(Plan, read_one(self.share, self.paths.plan))
         if self._plan is None:
             return None
         listed = set(self.share.names(self.paths.records))
@@ -46,7 +46,7 @@ class RunReader:
 
     def is_removed(self) -> bool:
         """Its plan is gone, or is a later run's: a key that is used again after `rm` gives the same id."""
-        raw = self.share.read([Span(self.paths.plan)])[0]
+        raw = read_one(self.share, self.paths.plan)
         return raw is None or unseal(Plan, raw) not in (None, self._plan)
 
     def known(self) -> StoredRun:

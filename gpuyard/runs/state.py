@@ -138,7 +138,7 @@ def describe(run: StoredRun, nodes: Mapping[str, NodeNews], waits_for: str = "")
                 _time(one.ended_at),
                 one.ran_s,
                 one.pool or plan.pool,
-                one.usd_per_hour if one.pool else plan.usd_per_hour,
+                run.usd_per_hour_of(one),
             )
             for number, one in enumerate(step.attempts, 1)
         ],

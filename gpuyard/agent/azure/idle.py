@@ -33,8 +33,7 @@ class Waits:
         passed_s, self._at = 0.0 if self._at is None else now - self._at, now
         unseen_s = min(self.queue_s or 0, idle_s) if self._had_only_word else 0
         self._had_only_word = others_wait and not runs
-        # A run that is stopping may be back at once.
-        if not (others_wait or any(run.needs_nodes or run.step.phase == "stopping" for run in runs)):
+        if not (others_wait or any(run.may_need_nodes for run in runs)):
             self.queue_s = None
         else:
             self.queue_s = 0.0 if self.queue_s is None else self.queue_s + passed_s

@@ -166,6 +166,6 @@ class Scheduler:
 
 
 def _queue_state(runs: list[StoredRun]) -> QueueState:
-    if any(run.needs_nodes or run.step.phase == "stopping" for run in runs):
+    if any(run.may_need_nodes for run in runs):
         return "waiting"
     return "placed" if runs else ""
