@@ -15,6 +15,7 @@ from gpuyard.agent.decide import Facts, decide
 from gpuyard.agent.heartbeat import Heartbeat, HeartbeatLoop
 from gpuyard.agent.inventory import Inventory
 from gpuyard.agent.own_runs import OwnRuns
+from gpuyard.agent.pacing import pause_after
 from gpuyard.agent.platform import AgentView, Platform
 from gpuyard.agent.scheduling.loop import SchedulerLoop
 from gpuyard.agent.scheduling.scheduler import PoolPicture, Scheduler
@@ -163,9 +164,8 @@ class Agent:
             raise away[0]
         self._own.drop_served_notices(self._workers.workers)
         self._leave_if_idle(beat, pool)
-        # Quick while things happen, for a gang's start takes several rounds; slow when they do not.
         since = max(self._changed_at, pool.busy_since) if pool else self._changed_at
-        return min(1.0 if runs else 2.0, max(0.02, (time.monotonic() - since) / 4))
+        return pause_after(since, longest_s=1.0 if runs else 2.0)
 
     def _publish(self, pool: PoolPicture | None) -> Beat:
         is_busy = pool is None or bool(pool.queue or self._known)

@@ -76,30 +76,36 @@ class NodeWorkers:
         self, run: StoredRun, rank: int, inventory: Inventory, settings: Settings, secrets: dict[str, str]
     ) -> bool:
         """False if the GPUs are not free after all."""
-        key = WorkerKey(run.id, run.step.placement, rank)
         chosen, node = inventory.choose(run.plan, self.gpus), inventory.current(self.gpus)
         address, interface = network.find(self._config.address, settings.interface)
         if chosen is None or (lease := leases.take(self._home, chosen.gpus)) is None:
             return False
-        assignment = Assignment(
-            worker_id=f"{key}-{hashlib.sha256(self._config.home.encode()).hexdigest()[:8]}",
-            config=self._config,
-            plan=run.plan,
-            attempt=len(run.step.attempts) + 1,
-            held=Held(address, chosen.indexes, lease.ports, chosen.warning),
-            locks=lease.locks,
+        key = WorkerKey(run.id, run.step.placement, rank)
+        assignment = replace(
+            self.base_assignment(key, run, Held(address, chosen.indexes, lease.ports, chosen.warning), lease.locks),
             gpu_uuids=[gpu.uuid for gpu in lease.gpus if gpu.uuid],
             cuda_devices=chosen.cuda_devices,
             interface=interface,
             node_cpus=node.cpus,
             node_gpus=sum(bool(gpu.uuid) for gpu in node.gpus),
             has_peers=settings.has_peers,
+        )
+        self.start(key, assignment, secrets)
+        return True
+
+    def base_assignment(self, key: WorkerKey, run: StoredRun, held: Held, locks: list[int]) -> Assignment:
+        """With all that comes from the run. The caller adds what it knows of the node."""
+        return Assignment(
+            worker_id=f"{key}-{hashlib.sha256(bytes(self._home.root)).hexdigest()[:8]}",
+            config=self._config,
+            plan=run.plan,
+            attempt=len(run.step.attempts) + 1,
+            held=held,
+            locks=locks,
             earlier_s=sum(attempt.ran_s for attempt in run.step.attempts),
             earlier_usd=run.spent_usd,
             image=run.settled if run.step.image or run.step.packages else None,
         )
-        self.start(key, assignment, secrets)
-        return True
 
     def start(
         self, key: WorkerKey, assignment: Assignment, secrets: dict[str, str], env: Mapping[str, str] | None = None

@@ -1,10 +1,13 @@
 """A node's own folder, on its own disk, and the settings that it was started with."""
 
+import hashlib
 import json
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpuyard.errors import HostError
 from gpuyard.share.records import FORMAT, from_data, to_data
 
 
@@ -83,3 +86,12 @@ class Home:
     def unsaved(self) -> Path:
         """Files that workers made and that were not saved. They stay until the space is needed."""
         return self.root / "unsaved"
+
+
+def home_in(scratch: Path, share: Path, pool: str, node: str) -> Path:
+    """Where a node has its folder on a disk that other users may use too. It makes the user's own folder above it."""
+    base = scratch / f"gpuyard-{os.getuid()}"
+    base.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if base.lstat().st_uid != os.getuid():
+        raise HostError(f"{base} belongs to another user.", next_step="Remove it, or set the pool's `scratch`.")
+    return base / f"{pool}-{node}-{hashlib.sha256(bytes(share)).hexdigest()[:8]}"

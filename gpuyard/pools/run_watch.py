@@ -51,6 +51,10 @@ class RunWatch:
         self.last, self.read_at = run, now
         return self.as_last_read()
 
+    def look_in(self, pool: str) -> Watched | None:
+        """As `look`, for a watcher of this one run. It reads by itself whether the run's sweep is cancelled."""
+        return self.look(sweep_cancellers(self._share, pool, [self._run_id]).get(self.submission))
+
     @property
     def waited_s(self) -> float:
         """Until now, if it still stands as it was last read."""

@@ -4,7 +4,6 @@ Every command waits for this to start, so what only some calls need is imported 
 """
 
 import contextlib
-import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any, BinaryIO
 from gpuyard.agent.link import frames
 from gpuyard.agent.wake import WAKE, wake
 from gpuyard.errors import HostError, ShareNotMounted
-from gpuyard.node.home import Home, NodeConfig
+from gpuyard.node.home import Home, NodeConfig, home_in
 from gpuyard.node.local_files import ring
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
@@ -159,11 +158,7 @@ class _Server:
         yield ring(Home(Path(home)).bell, WAKE)
 
     def wake(self, pool: str, node: str, scratch: str | None) -> Iterator[Any]:
-        base = Path(scratch or DEFAULT_SCRATCH).expanduser() / f"gpuyard-{os.getuid()}"
-        base.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if base.lstat().st_uid != os.getuid():
-            raise HostError(f"{base} belongs to another user.", next_step="Remove it, or set the pool's `scratch`.")
-        home = base / f"{pool}-{node}-{hashlib.sha256(bytes(self._share.root)).hexdigest()[:8]}"
+        home = home_in(Path(scratch or DEFAULT_SCRATCH).expanduser(), self._share.root, pool, node)
         # Where SSH arrives, the peers can most likely arrive too.
         address = [*os.environ.get("SSH_CONNECTION", "").split(), "", "", ""][2]
         environment = {name: value for name, value in os.environ.items() if not name.startswith("SSH_")}

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from gpuyard.agent.pacing import pause_after
 from gpuyard.agent.scheduling.scheduler import PoolPicture, Scheduler
 from gpuyard.pools.heartbeats import Beat
 
@@ -79,4 +80,4 @@ class SchedulerLoop:
         if has_moved:
             return 0
         longest_s = 1.0 if picture.is_scheduler and picture.queue == "waiting" else 2.0
-        return min(longest_s, max(0.02, (time.monotonic() - self._changed_at) / 4))
+        return pause_after(self._changed_at, longest_s)

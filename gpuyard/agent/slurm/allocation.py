@@ -1,7 +1,6 @@
 """What Slurm has given a job and each of its tasks, as their variables say."""
 
 import contextlib
-import hashlib
 import os
 import re
 import socket
@@ -9,7 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpuyard.errors import HostError
 from gpuyard.node import network
+from gpuyard.node.home import home_in
 from gpuyard.plan.value import Plan
 
 # Of these, a worker's job gets only the harmless, and those that `job_variables` sets. JOBID must stay for as long as
@@ -107,8 +108,7 @@ def node_folder(env: Mapping[str, str], scratch: str, share: Path, pool: str, no
     top = os.path.expandvars(os.path.expanduser(scratch)) or env.get("SLURM_TMPDIR") or env.get("TMPDIR") or "/tmp"
     if unset := re.search(r"\$\{?\w+\}?", top):
         raise OSError(f"the pool's `scratch` uses {unset[0]}, which is not set there")
-    base = Path(top, f"gpuyard-{os.getuid()}")
-    base.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if base.lstat().st_uid != os.getuid():
-        raise OSError(f"{base} belongs to another user. Remove it, or set the pool's `scratch`")
-    return base / f"{pool}-{node}-{hashlib.sha256(bytes(share)).hexdigest()[:8]}"
+    try:
+        return home_in(Path(top), share, pool, node)
+    except HostError as error:
+        raise OSError(f"{error.message} {error.next_step}".rstrip(".")) from None

@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuyard.agent.actions import take_step
+from gpuyard.agent.pacing import pause_after
 from gpuyard.agent.slurm import alarm, allocation, chains, closing, commands, endings, handover
 from gpuyard.agent.slurm.chains import QueuedRuns
 from gpuyard.agent.slurm.conventions import OUTAGE_S, RESERVE
@@ -23,7 +24,7 @@ from gpuyard.agent.slurm.settle import settle_awaited
 from gpuyard.agent.upkeep import Upkeep
 from gpuyard.node.home import NodeConfig
 from gpuyard.pools.heartbeats import Node, NodeWatch
-from gpuyard.pools.run_watch import RunWatch, sweep_cancellers
+from gpuyard.pools.run_watch import RunWatch
 from gpuyard.pools.worker_beats import WorkerBeats
 from gpuyard.runs.journal import Outcome, Step, StoredRun
 from gpuyard.runs.liveness import LOST_S
@@ -256,8 +257,7 @@ class JobHead:
             if self._is_told_to_end:
                 self._heed_term()
             try:
-                cancellers = sweep_cancellers(self._share, self._pool, [self._run_id])
-                watched = self._watch.look(cancellers.get(layout.sweep_of(self._run_id)))
+                watched = self._watch.look_in(self._pool)
             except OSError as error:
                 self._complain(error)
                 if time.monotonic() - since > OUTAGE_S:
@@ -284,4 +284,4 @@ class JobHead:
 
     def _wait(self) -> None:
         with contextlib.suppress(queue.Empty):
-            self._news.get(timeout=min(1.0, max(0.02, (time.monotonic() - self._changed_at) / 4)))
+            self._news.get(timeout=pause_after(self._changed_at))

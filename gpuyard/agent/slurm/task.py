@@ -1,7 +1,6 @@
 """One task of a job: it does for a single worker what an agent does for a node's, and ends with that worker."""
 
 import contextlib
-import hashlib
 import logging
 import os
 import shlex
@@ -15,6 +14,7 @@ from gpuyard.agent.actions import Executor
 from gpuyard.agent.decide import Action, Append, Facts, Hold, Report, decide
 from gpuyard.agent.heartbeat import Heartbeat, HeartbeatLoop
 from gpuyard.agent.inventory import Inventory
+from gpuyard.agent.pacing import pause_after
 from gpuyard.agent.slurm import allocation
 from gpuyard.agent.slurm.conventions import GREETING, OUTAGE_S, RESERVE
 from gpuyard.agent.slurm.handover import Batch, last_turn
@@ -24,7 +24,7 @@ from gpuyard.node import leases
 from gpuyard.node.home import Home, NodeConfig
 from gpuyard.node.local_files import Bell, is_locked, ring, try_lock
 from gpuyard.pools.heartbeats import BUSY_BEAT_S, Beat, Node
-from gpuyard.pools.run_watch import RunWatch, sweep_cancellers
+from gpuyard.pools.run_watch import RunWatch
 from gpuyard.pools.settings import Settings
 from gpuyard.pools.worker_beats import beat_name
 from gpuyard.runs.journal import Held, StoredRun
@@ -33,7 +33,7 @@ from gpuyard.share import layout
 from gpuyard.share.disk import remove_tree
 from gpuyard.share.fresh import FreshShare
 from gpuyard.share.secrets import ShareSecrets
-from gpuyard.worker.folder import Assignment, WorkerFolder, WorkerKey
+from gpuyard.worker.folder import WorkerFolder, WorkerKey
 
 log = logging.getLogger("gpuyard.agent")
 
@@ -100,9 +100,7 @@ class SlurmTask:
         """How long to wait for the next. None when there is nothing left to do."""
         begun, before = time.monotonic(), self._watch.last
         self._workers.look()
-        run_id = self._watch.reader.paths.run
-        cancellers = sweep_cancellers(self._share, self._batch.pool, [run_id])
-        watched = self._watch.look(cancellers.get(layout.sweep_of(run_id)))
+        watched = self._watch.look_in(self._batch.pool)
         self._heartbeat.note_attended()
         self._read_at = begun
         run = watched.run if watched else None
@@ -112,7 +110,7 @@ class SlurmTask:
             self._key = WorkerKey(run.id, run.step.placement, self._rank)
         if not self._key:
             is_waiting = run and run.step.phase == "queued" and not self._is_told_to_end
-            return self._pause_s() if is_waiting else None
+            return pause_after(self._changed_at) if is_waiting else None
 
         self._beating.update(self._beat(), BUSY_BEAT_S)
         if self._inventory:
@@ -125,10 +123,7 @@ class SlurmTask:
             node, [watched] if watched else [], dict(self._workers.workers), (), self._heartbeat.is_settled_since(begun)
         )
         actions = [action for action in decide(facts) if self._is_own(action)]
-        return 0 if self._executor.carry_out(actions) else self._pause_s()
-
-    def _pause_s(self) -> float:
-        return min(1.0, max(0.02, (time.monotonic() - self._changed_at) / 4))
+        return 0 if self._executor.carry_out(actions) else pause_after(self._changed_at)
 
     def _is_ours(self, run: StoredRun) -> bool:
         job = allocation.job_id(self._env), allocation.restarts(self._env)
@@ -167,24 +162,18 @@ class SlurmTask:
         if seen and cpus <= beside and not plan.shape.cpus:
             warning = "Slurm has given it one CPU, which may leave its GPUs waiting. Ask for more with `cpus`."
         lease = leases.take_ports()
-        assignment = Assignment(
-            worker_id=f"{self._key}-{hashlib.sha256(bytes(self._home.root)).hexdigest()[:8]}",
+        held = Held(address, given.indexes, lease.ports, warning)
+        assert self._key
+        assignment = replace(
+            self._workers.base_assignment(self._key, run, held, lease.locks),
             config=self._config,
-            plan=plan,
-            attempt=len(run.step.attempts) + 1,
-            held=Held(address, given.indexes, lease.ports, warning),
-            locks=lease.locks,
             gpu_uuids=seen,
             cuda_devices=given.cuda_devices,
             interface=interface,
             node_cpus=cpus / beside,
             has_peers=True,
-            earlier_s=sum(attempt.ran_s for attempt in run.step.attempts),
-            earlier_usd=run.spent_usd,
-            image=run.settled if run.step.image or run.step.packages else None,
             task_home=str(self._home.root),
         )
-        assert self._key
         self._workers.start(self._key, assignment, secrets, allocation.job_variables(self._env, plan))
         return True
 
