@@ -79,7 +79,7 @@ class Agent:
         self._inventory = Inventory(self._home, config.node, self._settings, self._workers.gpus)
         self._own = OwnRuns(self._share, config.pool, config.node, time.monotonic)
         self._heartbeat = Heartbeat(self._share, config.pool, self._home, time.monotonic)
-        secrets, complain = self._platform.secrets, self._upkeep.complain
+        secrets, complain = self._platform.secrets, self._upkeep.reserve.complain
         self._beating = HeartbeatLoop(self._heartbeat, complain)
         self._executor = Executor(
             self._own.reader, secrets, self._workers, self._start_worker, self._heartbeat.was_out_at, complain
@@ -119,7 +119,7 @@ class Agent:
         try:
             return self._tick()
         except OSError as error:
-            self._upkeep.complain(error)
+            self._upkeep.reserve.complain(error)
             self._heartbeat.note_failure()
             if isinstance(error, ShareAway):
                 self._give_up_on_a_share_that_is_gone()
@@ -144,7 +144,7 @@ class Agent:
             self._inbox_at = begun
         survey = self._own.survey(self._workers.workers)
         for error in survey.unreadable.values():
-            self._upkeep.complain(error)
+            self._upkeep.reserve.complain(error)
         if not any(key.run in survey.unreadable for key in self._workers.workers):
             self._heartbeat.note_attended()
         runs = [watched.run for watched in survey.runs]

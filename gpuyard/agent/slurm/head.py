@@ -15,14 +15,13 @@ from pathlib import Path
 
 from gpuyard.agent.actions import take_step
 from gpuyard.agent.pacing import pause_after
+from gpuyard.agent.reserve import ShareReserve
 from gpuyard.agent.slurm import alarm, allocation, chains, closing, commands, endings, handover
 from gpuyard.agent.slurm.chains import QueuedRuns
 from gpuyard.agent.slurm.conventions import OUTAGE_S, RESERVE
 from gpuyard.agent.slurm.launch import SrunLaunch
 from gpuyard.agent.slurm.leaving import Leaving
 from gpuyard.agent.slurm.settle import settle_awaited
-from gpuyard.agent.upkeep import Upkeep
-from gpuyard.node.home import NodeConfig
 from gpuyard.pools.heartbeats import Node, NodeWatch
 from gpuyard.pools.run_watch import RunWatch
 from gpuyard.pools.worker_beats import WorkerBeats
@@ -56,7 +55,7 @@ class JobHead:
         self._queued = QueuedRuns(self._share)
         self._watch = RunWatch(self._share, run_id, time.monotonic)
         self._beats = WorkerBeats(self._share, self._pool, time.monotonic)
-        self._complain = Upkeep(NodeConfig(str(root), self._pool, RESERVE, os.devnull), "").complain
+        self._complain = ShareReserve(self._share, self._pool, RESERVE).complain
         self._news = queue.SimpleQueue[None]()  # which, unlike an Event, a signal's handler may use
         self._began = self._changed_at = time.monotonic()
         self._ask_time_at = self._began + _FIRST_QUESTION_S

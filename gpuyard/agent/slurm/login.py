@@ -14,17 +14,17 @@ from pathlib import Path
 from typing import Any
 
 import gpuyard
+from gpuyard.agent.reserve import ShareReserve
 from gpuyard.agent.slurm import alarm, chains, commands, dispatch, handover
 from gpuyard.agent.slurm.conventions import RESERVE
 from gpuyard.agent.slurm.handover import Batch, PoolBatch
 from gpuyard.agent.slurm.settle import Memory, Settling
-from gpuyard.agent.upkeep import Upkeep
 from gpuyard.errors import GpuyardError, HostError
-from gpuyard.node.home import NodeConfig
 from gpuyard.plan.value import Plan
 from gpuyard.pools.markers import move_markers
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
+from gpuyard.share.mounted import MountedShare
 from gpuyard.share.records import from_data, to_data
 
 _memories: dict[str, Memory] = {}  # by pool, for as long as the link lasts
@@ -54,7 +54,7 @@ class LoginNode:
     def complete(self, batch: Any) -> Iterator[Any]:
         """The batch, with what only this node knows."""
         ready = replace(from_data(PoolBatch, batch), python=sys.executable, code=self._put_code())
-        Upkeep(NodeConfig(str(self._share.root), self._pool, RESERVE, os.devnull), "").tidy()
+        ShareReserve(MountedShare(self._share.root, layout.AGENTS), self._pool, RESERVE).restore()
         yield to_data(replace(ready, cluster=commands.cluster()))
 
     def hand_over(self, batch: Any, turns: dict[str, int], may_refuse: bool) -> Iterator[Any]:

@@ -15,10 +15,10 @@ from gpuyard.agent.decide import Action, Append, Facts, Hold, Report, decide
 from gpuyard.agent.heartbeat import Heartbeat, HeartbeatLoop
 from gpuyard.agent.inventory import Inventory
 from gpuyard.agent.pacing import pause_after
+from gpuyard.agent.reserve import ShareReserve
 from gpuyard.agent.slurm import allocation
 from gpuyard.agent.slurm.conventions import GREETING, OUTAGE_S, RESERVE
 from gpuyard.agent.slurm.handover import Batch, last_turn
-from gpuyard.agent.upkeep import Upkeep
 from gpuyard.agent.workers import NodeWorkers
 from gpuyard.node import leases
 from gpuyard.node.home import Home, NodeConfig
@@ -54,12 +54,11 @@ class SlurmTask:
         folder = allocation.node_folder(self._env, self._batch.scratch, root, pool, self._node)
         self._config = NodeConfig(str(root), pool, self._node, str(folder))
         self._home = _own_home(folder / "tasks")
-        own = replace(self._config, home=str(self._home.root))
         serve_ports = [sys.executable, "-I", "-S", str(bundle), "slurm", str(root), "ports"]
         self._home.ports_script.write_bytes(os.fsencode(f"exec {shlex.join(serve_ports)}\n"))
         self._bell = Bell(self._home.bell)
-        self._workers = NodeWorkers(own, bundle)
-        self._complain = Upkeep(replace(own, node=RESERVE), "").complain
+        self._workers = NodeWorkers(replace(self._config, home=str(self._home.root)), bundle)
+        self._complain = ShareReserve(self._share, pool, RESERVE).complain
         self._heartbeat = Heartbeat(self._share, pool, self._home, time.monotonic)
         self._beating = HeartbeatLoop(self._heartbeat, self._complain)
         self._executor = Executor(
