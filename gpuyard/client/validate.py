@@ -6,7 +6,8 @@ from pathlib import Path
 
 from gpuyard.client.listener import Listener
 from gpuyard.engines.registry import ENGINES
-from gpuyard.plan.build import choose_pools, engine_fields, job_warnings
+from gpuyard.plan.build import engine_fields, job_warnings
+from gpuyard.plan.pool_choice import choose_pools
 from gpuyard.plan.search import search_notes, search_of
 from gpuyard.providers.base import Warn
 from gpuyard.providers.registry import open_pools

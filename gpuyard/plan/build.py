@@ -1,17 +1,17 @@
 """A job file and a stack's pools become plans, one for each run."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import PurePath
 from typing import Any
 
 from gpuyard import wording
-from gpuyard.errors import HostError, Refused
-from gpuyard.plan import fit
+from gpuyard.errors import Refused
 from gpuyard.plan.engine import Engine
 from gpuyard.plan.offer import Offer
 from gpuyard.plan.placement import place
+from gpuyard.plan.pool_choice import shape_on
 from gpuyard.plan.search import search_notes, search_of, trials, values_of
 from gpuyard.plan.value import (
     Build,
@@ -30,7 +30,6 @@ from gpuyard.plan.value import (
 from gpuyard.spec.job import Job, JobFile
 from gpuyard.spec.problems import SpecError, suggest
 
-DEFAULT_STALL_S = 30 * 60.0
 MAX_IGNORED = 100  # paths that a plan names, for the hint when a job misses one
 
 
@@ -49,57 +48,6 @@ class Submission:
     ignored: Sequence[str] = ()
     packages: Packages | None = None
     invocation: Invocation | None = None
-
-
-def shape_on(job: Job, engine: Engine, offer: Offer) -> Shape:
-    shape = Shape(job.workers, int(offer.has_gpus) if job.gpus is None else job.gpus, job.cpus or 0, job.memory or 0)
-    return engine.shape(shape, offer.per_node)
-
-
-def choose_pool(job: Job, engine: Engine, offers: Iterable[Offer]) -> Offer:
-    """The first that fits. A job that can never fit is refused, with the arithmetic."""
-    too_small = []
-    for offer in offers:
-        if fit.capacity(shape_on(job, engine, offer), offer.per_node) >= job.workers:
-            return offer
-        too_small.append(offer)
-    evidence, options = [], []
-    for offer in too_small:
-        shape = shape_on(job, engine, offer)
-        evidence += [f"pool {offer.pool}: {fit.arithmetic(shape, offer.per_node)}", *offer.faults]
-        if offer.allowed_gpus is not None:
-            evidence.append(f"CUDA_VISIBLE_DEVICES leaves that pool {wording.count(len(offer.allowed_gpus), 'GPU')}")
-        where = f" on {offer.pool}" if len(too_small) > 1 else ""
-        options += [fit.describe(option) + where for option in fit.nearest_shapes(shape, offer.per_node)]
-    asked = fit.describe(shape_on(job, engine, too_small[0]))
-    if any(offer.faults for offer in too_small):
-        raise HostError(f"The job needs {asked}, which the nodes in working order cannot hold.", evidence=evidence)
-    if job.gpus and not any(offer.has_gpus or offer.allowed_gpus is not None for offer in too_small):
-        raise Refused(
-            f"The job can never fit: it needs {asked}, and no node has a GPU.",
-            evidence=evidence,
-            next_step="Pass `-s NAME` for a stack with GPUs, or `--set gpus=0`. `gpuyard doctor` checks the nodes.",
-        )
-    raise Refused(
-        f"The job can never fit: it needs {asked}.",
-        evidence=evidence,
-        next_step=f"These would fit: {'; '.join(options)}." if options else "",
-    )
-
-
-def choose_pools(job: Job, engine: Engine, offers: Iterable[Offer], warn: Callable[[str], None]) -> list[Offer]:
-    """Of a job's own list all that fit, in the order of fallback. Without a list, only the first."""
-    if len(job.pool) < 2:
-        return [choose_pool(job, engine, offers)]
-    offers = list(offers)
-    choose_pool(job, engine, offers)
-    fitting = []
-    for offer in offers:
-        if fit.capacity(shape := shape_on(job, engine, offer), offer.per_node) >= job.workers:
-            fitting.append(offer)
-        else:
-            warn(f"Pool {offer.pool} is left out, since the job does not fit: {fit.arithmetic(shape, offer.per_node)}.")
-    return fitting
 
 
 def make_plans(file: JobFile, engine: Engine, offers: Sequence[Offer], submission: Submission) -> list[Plan]:
@@ -121,7 +69,6 @@ def _plan_on(file: JobFile, engine: Engine, offer: Offer, submission: Submission
     image, build, notes = _image(job, engine, offer, shape, submission.build_context)
     if job.budget and not offer.node_usd_per_hour:
         notes.append(f"The budget has no effect, since pool {offer.pool} has no price.")
-    default_stall_s = DEFAULT_STALL_S if job.workers > 1 else 0
     allowed_gpus = offer.allowed_gpus if shape.gpus else None
     may_wait = bool(job.sweep) or offer.waits_are_long
     in_apptainer = bool(image) and offer.runtime == "apptainer"
@@ -159,7 +106,7 @@ def _plan_on(file: JobFile, engine: Engine, offer: Offer, submission: Submission
         retries=job.retries,
         timeout_s=job.timeout,
         queue_timeout_s=0 if may_wait and "queue_timeout" not in job.model_fields_set else job.queue_timeout,
-        stall_timeout_s=default_stall_s if job.stall_timeout is None else job.stall_timeout,
+        stall_timeout_s=default_stall_s(job.workers) if job.stall_timeout is None else job.stall_timeout,
         grace_s=job.grace,
         budget_usd=job.budget or 0,
         usd_per_hour=offer.node_usd_per_hour * len(set(place(shape, offer.per_node) or ())),
@@ -180,6 +127,10 @@ def _plan_on(file: JobFile, engine: Engine, offer: Offer, submission: Submission
         ),
         extra=engine_fields(file, engine, offer),
     )
+
+
+def default_stall_s(workers: int) -> float:
+    return 30 * 60.0 if workers > 1 else 0
 
 
 def engine_fields(file: JobFile, engine: Engine, offer: Offer) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Any
 
-from gpuyard.plan.build import DEFAULT_STALL_S
+from gpuyard.plan.build import default_stall_s
 from gpuyard.plan.value import Plan, Search
 
 STORED_INPUT = "node:/(as-uploaded)"  # stands in the job for an input whose content the share already has
@@ -46,7 +46,7 @@ def _fields_on_one_pool(plan: Plan) -> dict[str, Any]:
         "grace": _seconds(plan.grace_s),
         "require": dict(plan.require),
     }
-    is_default_stall = plan.stall_timeout_s == (DEFAULT_STALL_S if shape.workers > 1 else 0)
+    is_default_stall = plan.stall_timeout_s == default_stall_s(shape.workers)
     optional = {
         "image": not plan.build and (plan.image or "host"),
         "registry": login and {name: str(value) for name, value in vars(login).items()},

@@ -4,10 +4,11 @@ from dataclasses import replace
 import pytest
 
 from gpuyard.errors import HostError, Refused
-from gpuyard.plan.build import MAX_IGNORED, Submission, choose_pool, make_plans
+from gpuyard.plan.build import MAX_IGNORED, Submission, make_plans
 from gpuyard.plan.engine import Engine
 from gpuyard.plan.offer import Offer
 from gpuyard.plan.placement import Resources
+from gpuyard.plan.pool_choice import choose_pool
 from gpuyard.plan.value import Build, Input, Keep, Login, Origin, Plan, Shape, Snapshot
 from gpuyard.spec.job import load_job
 from gpuyard.spec.problems import SpecError

@@ -23,7 +23,8 @@ from gpuyard.client.submit.resume import (
 from gpuyard.engines.registry import BLANK_FIELDS, ENGINES
 from gpuyard.errors import Refused
 from gpuyard.plan.arguments import with_arguments
-from gpuyard.plan.build import Submission, choose_pools, make_plans
+from gpuyard.plan.build import Submission, make_plans
+from gpuyard.plan.pool_choice import choose_pools
 from gpuyard.plan.value import Invocation, Origin, Plan
 from gpuyard.providers.base import Delegating
 from gpuyard.providers.data_folder import data_folder

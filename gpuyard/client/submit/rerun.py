@@ -19,7 +19,8 @@ from gpuyard.client.submit.prepare import Prepared, new_token, prepared_for
 from gpuyard.client.submit.resume import trial_settings
 from gpuyard.engines.registry import ENGINES
 from gpuyard.errors import Refused
-from gpuyard.plan.build import Submission, choose_pools, make_plans
+from gpuyard.plan.build import Submission, make_plans
+from gpuyard.plan.pool_choice import choose_pools
 from gpuyard.plan.repeat import STORED_INPUT, job_fields, search_fields
 from gpuyard.plan.search import trials
 from gpuyard.plan.value import Invocation, Origin, Packages, Pins, Plan
