@@ -163,7 +163,7 @@ class Agent:
         if away := [error for error in survey.unreadable.values() if isinstance(error, ShareAway)]:
             raise away[0]
         self._own.drop_served_notices(self._workers.workers)
-        self._leave_if_idle(beat, pool)
+        self._tend_platform(beat, pool)
         since = max(self._changed_at, pool.busy_since) if pool else self._changed_at
         return pause_after(since, longest_s=1.0 if runs else 2.0)
 
@@ -201,7 +201,8 @@ class Agent:
         if self._workers.is_idle and time.monotonic() - self._busy_at > patience_s:
             raise Finished(0)
 
-    def _leave_if_idle(self, beat: Beat, pool: PoolPicture | None) -> None:
+    def _tend_platform(self, beat: Beat, pool: PoolPicture | None) -> None:
+        """Tell the platform how the pool stands, and exit if it says so."""
         has_workers = not self._workers.is_idle
         if has_workers or (pool and pool.queue):
             self._busy_at = time.monotonic()

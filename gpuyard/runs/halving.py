@@ -36,13 +36,13 @@ class Clock:
 
     def read(self, rows: Iterable[Metrics], metric: str) -> tuple["Clock", list[Reading]]:
         """The clock after these rows, and their values of the metric that have a positive step."""
-        step, epoch, total_steps, reports = self.step, self.epoch, self.total_steps, []
+        step, epoch, total_steps, readings = self.step, self.epoch, self.total_steps, []
         for row in rows:
             step, epoch = row.get("step", step), row.get("epoch", epoch)
             total_steps = row.get("total_steps", total_steps)
             if metric in row and (at := epoch if step is None else step) is not None and at > 0:
-                reports.append(Reading(at, row[metric]))
-        return Clock(step, epoch, total_steps), reports
+                readings.append(Reading(at, row[metric]))
+        return Clock(step, epoch, total_steps), readings
 
 
 @dataclass(frozen=True)

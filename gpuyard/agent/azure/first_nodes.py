@@ -32,7 +32,7 @@ class FirstNodes:
         self._clock = clock
         self._active: set[str] = set()
         self._queues: dict[str, ActiveRuns] = {}
-        self._seen_to: set[str] = set()  # each gets one request, so nodes that fail are not bought again and again
+        self._handled: set[str] = set()  # each gets one request, so nodes that fail are not bought again and again
         self._looks_due = 0
         self._looked_at = float("-inf")
         self._look: threading.Thread | None = None
@@ -55,9 +55,9 @@ class FirstNodes:
         try:
             for pool in other_pools(self._share, self._config.pool):
                 scale_set = (read_settings(self._share, pool) or Settings()).scale_set
-                if scale_set and (ready := self._ready_in(pool) - self._seen_to):
+                if scale_set and (ready := self._ready_in(pool) - self._handled):
                     self._start_if_empty(pool, scale_set)
-                    self._seen_to |= ready
+                    self._handled |= ready
         except Exception as error:  # whatever it is, this pool's own work goes on
             log.warning("Cannot start a node of another pool: %s", error)
 

@@ -53,7 +53,7 @@ class Growth:
         self._paths = PoolPaths(config.pool)
         self._runs: Sequence[StoredRun] = ()
         self._waiting: dict[str, float] = {}  # since when, by run
-        self._seen_to: set[str] = set()  # evicted nodes whose replacement was asked for, or is not needed
+        self._handled: set[str] = set()  # evicted nodes whose replacement was asked for, or is not needed
         self._requests = 0
         self._looked_at = float("-inf")
         self._look: threading.Thread | None = None
@@ -61,7 +61,7 @@ class Growth:
     def adopt(self, settings: Settings) -> None:
         if settings.grows_to != self._settings.grows_to:
             self._requests, self._looked_at = 0, float("-inf")
-            self._seen_to = set()
+            self._handled = set()
         self._settings = settings
 
     def tend(self, view: AgentView, has_notice: bool) -> threading.Thread | None:
@@ -78,7 +78,7 @@ class Growth:
             return self._look
         return None
 
-    def for_fault(self) -> None:
+    def replace_this_node(self) -> None:
         """Blocks. For a node that is about to delete itself as unfit, and may be the pool's last."""
         if self._settings.grows_to and (self._runs or self._settings.min_nodes):
             self._try(lambda: [self._config.node])
@@ -87,10 +87,10 @@ class Growth:
         live = {name: node for name, node in view.nodes.items() if node.heard and not node.is_doubted}
         evicted = {name for name, node in live.items() if node.is_evicted}
         if now - self._looked_at >= NOTICE_LOOK_S:
-            if evicted - self._seen_to:
+            if evicted - self._handled:
                 return lambda: self._replace(evicted, lambda: evicted)
             # An idle pool has no scheduler, and lacks nodes only for its `min`.
-            if has_notice and not view.queue and self._settings.min_nodes and self._config.node not in self._seen_to:
+            if has_notice and not view.queue and self._settings.min_nodes and self._config.node not in self._handled:
                 return lambda: self._replace({self._config.node}, self._read_evicted)
         is_overdue = any(now - since >= PATIENCE_S for since in self._waiting.values())
         is_due = now - self._looked_at >= LOOK_S * 2 ** min(self._requests, _MOST_DOUBLINGS)
@@ -101,7 +101,7 @@ class Growth:
 
     def _replace(self, evicted: set[str], leaving: Callable[[], Collection[str]]) -> None:
         if self._try(leaving, is_eviction=True):
-            self._seen_to |= evicted
+            self._handled |= evicted
 
     def _read_evicted(self) -> set[str]:
         beats = read_all(self._share, Beat, self._paths.nodes)

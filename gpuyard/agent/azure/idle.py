@@ -23,16 +23,16 @@ class Waits:
         self.queue_s: float | None = None  # None while no run waits
         self.alone_s: dict[str, float] = {}  # by run: how long it has waited with no run at work in the pool
         self._at: float | None = None
-        self._had_only_word = False
+        self._knew_only_of_others = False
 
     def advance(self, runs: Sequence[StoredRun], now: float, others_wait: bool = False, idle_s: float = 0) -> None:
-        """`others_wait`: the scheduler has word of waiting runs, which only it has among its `runs`.
+        """`others_wait`: the scheduler's heartbeat says that runs wait. Only the scheduler has them in `runs`.
 
         A node that takes over as the scheduler counts for those runs the `idle_s` that it has spent waiting with them.
         """
         passed_s, self._at = 0.0 if self._at is None else now - self._at, now
-        unseen_s = min(self.queue_s or 0, idle_s) if self._had_only_word else 0
-        self._had_only_word = others_wait and not runs
+        unseen_s = min(self.queue_s or 0, idle_s) if self._knew_only_of_others else 0
+        self._knew_only_of_others = others_wait and not runs
         if not (others_wait or any(run.may_need_nodes for run in runs)):
             self.queue_s = None
         else:

@@ -32,7 +32,7 @@ class _Tally:
 
 class Meter:
     """Runs that share the node share its time by their GPUs. The first run pays for the boot and the wait for its
-    peers, and each pays for up to `idle_s` after its end. Further idle time is nobody's."""
+    peers, and each pays for up to `idle_s` after its end. Further idle time is booked to `NO_RUN`."""
 
     def __init__(
         self, share: Share, blank: Page, file: Path, idle_s: float, clock: Callable[[], float] = time.monotonic

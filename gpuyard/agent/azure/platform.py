@@ -153,7 +153,7 @@ class AzureNode(Platform):
 
         def delete() -> None:
             if reason == "unusable":
-                self._growth.for_fault()
+                self._growth.replace_this_node()
             while True:
                 try:
                     self._azure.delete_instance(self.config.azure["instance_id"])

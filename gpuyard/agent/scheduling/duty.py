@@ -36,5 +36,5 @@ class Duty:
         self.is_ours = self.is_ours or now - self._vacant_since >= TURN_S * min(ahead, _TURNS)
 
     def lapse(self) -> None:
-        """The pool has no active run, so nobody has it."""
+        """The pool has no active run, so it needs no scheduler."""
         self.is_ours, self.holder, self._vacant_since, self._has_followed = False, None, None, False

@@ -65,7 +65,7 @@ class QueuedRuns:
         return Watched(run, waited_s=waited_s)
 
     def _sweep_idle_s(self, run: StoredRun) -> float:
-        """Since a trial last ran in its pool. To wait for `parallel` to leave room is no want of nodes."""
+        """Since a trial last ran in its pool. Waiting for room under `parallel` does not count as waiting for nodes."""
         pool, now = run.plan.pool, time.monotonic()
         key = _submission(run), pool
         if key not in self._last_ran or now - self._last_ran[key].looked_at > _SWEEP_LOOK_S:

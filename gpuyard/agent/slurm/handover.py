@@ -119,8 +119,9 @@ def by_submission(runs: Iterable[str]) -> dict[str, list[str]]:
 
 
 def submit(share: DiskShare, batch: Batch, turns: Mapping[str, int], wait: JobWait, parallel: int) -> dict[str, str]:
-    """One job, or one array, for the runs whose last turns these are. Returns the ids, but of those that another took.
+    """One job, or one array, for the runs whose last turns these are. Returns each run's job id.
 
+    A run whose next turn another process has claimed is left out.
     Raises Refused if Slurm will not have it, and HostError if Slurm does not answer.
     """
     complaints: list[str] = []

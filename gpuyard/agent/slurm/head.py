@@ -181,7 +181,7 @@ class JobHead:
             except OSError as error:
                 self._complain(error)
                 nodes = {}
-            self._mind_the_time(run)
+            self._check_time_limit(run)
             if run.step.outcome and run.step.outcome.interruption:  # as from this job's next head
                 self._cause = self._cause or run.step.outcome
             step = next_step(watched, nodes)
@@ -211,7 +211,7 @@ class JobHead:
             return closing.step_after(self._share, run, endings.bad_launch(self._job, self._log()), {})
         return step
 
-    def _mind_the_time(self, run: StoredRun) -> None:
+    def _check_time_limit(self, run: StoredRun) -> None:
         """Slurm's own warning is up to a minute off. It asks again before it stops, since a limit can be raised."""
         now = time.monotonic()
         if self._cause or now < self._ask_time_at:

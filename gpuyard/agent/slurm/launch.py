@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from gpuyard.agent.slurm import allocation
-from gpuyard.agent.slurm.conventions import GREETING
+from gpuyard.agent.slurm.conventions import GREETING, TASK_FAILED
 
 PATIENCE_S = 600.0  # longer than Slurm takes to notice a dead node
 _END_S = 5.0
@@ -63,7 +63,7 @@ class SrunLaunch:
                 case [word, rank, node] if word == GREETING:
                     self._nodes[int(rank)] = node
                     self._has_news()
-                case [word, *_] if word == f"{GREETING}-failed":  # the others would wait for it in vain
+                case [word, *_] if word == TASK_FAILED:  # the others would wait for it in vain
                     self._process.terminate()
                 case _:
                     os.write(2, line)

@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuyard.agent.slurm.conventions import GREETING
+from gpuyard.agent.slurm.conventions import TASK_FAILED
 
 
 def run_in_job(share: Path, words: Sequence[str], bundle: Path) -> int:
@@ -34,7 +34,7 @@ def run_in_job(share: Path, words: Sequence[str], bundle: Path) -> int:
     try:
         task = SlurmTask(share, first, int(rest[0]), bundle)
     except OSError as error:
-        os.write(1, os.fsencode(f"On {os.environ['SLURMD_NODENAME']}: {error}.\n{GREETING}-failed\n"))
+        os.write(1, os.fsencode(f"On {os.environ['SLURMD_NODENAME']}: {error}.\n{TASK_FAILED}\n"))
         return 1
     task.run()
     return 0

@@ -248,7 +248,7 @@ def test_the_scheduler_replaces_evicted_followers_once_each_and_they_make_no_cal
     assert (scheduler.turn(NOTICE_LOOK_S), scheduler.turn(NOTICE_LOOK_S), cloud.arm.capacities) == (True, False, [6, 8])
     for follower in followers:
         assert not follower.turn(3600)
-        follower.growth.for_fault()
+        follower.growth.replace_this_node()
         assert follower.spy.mock_calls == []
     assert cloud.arm.calls.count("get") == 2
 
