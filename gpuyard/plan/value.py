@@ -289,5 +289,6 @@ class Plan:
 
     @property
     def secret_names(self) -> list[str]:
-        """The job's own secrets, and the registry's password."""
-        return [*self.secrets, *([self.login.password_secret] if self.login else [])]
+        """The job's own secrets, and the registry's password, also if only a later pool needs that."""
+        login = self.login or next((fallback.login for fallback in self.fallbacks if fallback.login), None)
+        return [*self.secrets, *([login.password_secret] if login else [])]

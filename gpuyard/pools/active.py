@@ -206,7 +206,8 @@ class ActiveRuns:
         if run and not run.has_ended and markers.has_left(run, self._paths.pool):
             markers.hand_on(self._share, self._paths.pool, tickets, run.plan.pool)
             return
-        if run is None or run.plan.secret_names:
+        submitted = watch.reader.plan  # a pool that the run has left may have needed a password
+        if run is None or (submitted and submitted.secret_names):
             secrets.remove(run_id)
         self._share.remove([self._paths.marker(ticket) for ticket in tickets])
 

@@ -205,6 +205,12 @@ def test_the_registry_to_sign_in_to_is_read_from_the_image(plans, image, server)
     assert plans(text) == [replace(PLAIN, image=image, login=Login(server, "me", "P"))]
 
 
+def test_the_registrys_password_is_needed_even_if_only_a_later_pool_runs_containers(read):
+    file = read("image: r.example/x\nregistry: {username: me, password_secret: P}")
+    (plan,) = make_plans(file, NO_ENGINE, [replace(CPU, runtime="host"), GPU, offer("spare", 4)], SUBMISSION)
+    assert [plan.on(pool).secret_names for pool in plan.pools] == [["P"], ["P"], ["P"]]
+
+
 def test_inputs_are_uploaded_or_found_on_a_share_or_on_the_node(plans, tmp_path):
     (tmp_path / "data").mkdir()
     upload = Input("upload", snapshot=Snapshot(["data"]))

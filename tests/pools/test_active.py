@@ -1,12 +1,14 @@
 import pytest
 
-from gpuyard.plan.value import Origin, Plan
+from gpuyard.plan.value import Fallback, Login, Origin, Plan
 from gpuyard.pools.active import ActiveRuns
+from gpuyard.runs.journal import Move, Step
 from gpuyard.runs.reader import RunReader
 from gpuyard.runs.transitions import placed_on
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
 from gpuyard.share.records import seal
+from gpuyard.share.secrets import ShareSecrets
 
 RUN = layout.RunPaths("run")
 
@@ -56,3 +58,16 @@ def test_neither_a_stale_listing_nor_a_damaged_plan_takes_back_what_was_seen(poo
     assert pool.seen() == [(1, ["a"])]
     pool.share.write({RUN.plan: b""})
     assert pool.seen() == [(1, ["a"])]
+
+
+def test_the_registrys_password_is_removed_when_a_run_ends_in_a_later_pool_without_containers(tmp_path):
+    share = DiskShare(tmp_path)
+    plan = Plan("run", "run", "true", pool="gpu", login=Login("r.example", "me", "P"), fallbacks=[Fallback("host")])
+    ended = Step("ended", 2, moves=[Move("gpu", "host", "It waited too long.")])
+    marker = layout.PoolPaths("host").marker(layout.Ticket(1, "run"))
+    share.write({RUN.plan: seal(plan), RUN.step(2): seal(ended), marker: b""})
+    secrets, active = ShareSecrets(share), ActiveRuns(share, "host", lambda: 0)
+    secrets.put(["run"], {"P": "password"})
+    active.survey()
+    active.retire("run", secrets)
+    assert secrets.get("run") is None
