@@ -21,10 +21,13 @@ VALUE = "$(touch /tmp/evaluated) `id` \"a\" 'b' \\n,\nsecond line"
 SIGN_IN = {"username": USER, "password_secret": "REGISTRY_PASSWORD"}
 
 
+def prelude():
+    return f'export PATH="$PATH:{environment_of("apptainer")}/bin:{os.path.dirname(find_uv_bin())}"'
+
+
 @pytest.fixture
 def registry(project, site, dockerd):
-    prelude = f'export PATH="$PATH:{environment_of("apptainer")}/bin:{os.path.dirname(find_uv_bin())}"'
-    site.declare(runtime="apptainer", prelude=prelude, options=["--ntasks-per-node=1"])
+    site.declare(runtime="apptainer", prelude=prelude(), options=["--ntasks-per-node=1"])
     project.env["REGISTRY_PASSWORD"] = PASSWORD
     registry = Registry(project.scratch / "registry", dockerd)
     yield registry
@@ -98,6 +101,13 @@ def test_a_retry_keeps_its_nodes_and_nothing_of_a_worker_is_left_on_them(project
     until(lambda: not site.cluster.jobs())
     (tasks,) = site.scratch.glob("*/*/tasks")
     assert list(tasks.iterdir()) == []
+
+
+def test_scratch_may_have_a_space_a_comma_and_a_colon_in_its_path(project, site, registry):
+    site.declare(runtime="apptainer", prelude=prelude(), scratch=str(site.scratch / "a b,c:d"))
+    registry.push("small:1", "first\n")
+    project.job("cat /version", image=f"{registry.server}/small:1", registry=SIGN_IN)
+    assert project.log(project.json("train")["id"]) == "first\n"
 
 
 def test_the_payload_trains_on_two_nodes_and_a_job_has_packages_a_shell_and_time_to_save(project, registry):

@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpuyard import wording
@@ -162,14 +162,27 @@ def _unpack(saved: Path, place: Path, preparation: Preparation) -> None:
         remove_tree(staging := place.with_name(f"{place.name}.part"))
         staging.mkdir()
         try:
-            words = ["build", "--sandbox", "--fix-perms", f"--tmpdir={staging}", str(staging / "image"), str(saved)]
-            if said := _run(words, {}, "unpacking its image", preparation.doing):
+            with _bindable(staging) as folder:
+                words = ["build", "--sandbox", "--fix-perms", f"--tmpdir={folder}", str(folder / "image"), str(saved)]
+                said = _run(words, {}, "unpacking its image", preparation.doing)
+            if said:
                 advice = "If the node's disk is full, set the pool's `scratch` to a larger one."
                 raise HostError(f"Apptainer could not unpack it in {place.parent}.", evidence=said, next_step=advice)
             (staging / "image").rename(place)
         finally:
             remove_tree(staging)
         cache.own(place.name)
+
+
+@contextlib.contextmanager
+def _bindable(folder: Path) -> Iterator[Path]:
+    """A path to the folder with no comma or colon. `build` passes it to `--bind` unescaped, which splits at those."""
+    if {",", ":"}.isdisjoint(str(folder)):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="gpuyard-", dir="/tmp") as links:  # TMPDIR may be the scratch folder
+        (link := Path(links, "staging")).symlink_to(folder)
+        yield link
 
 
 def _run(words: Sequence[str], variables: Mapping[str, str], what: str, doing: Doing) -> list[str]:
