@@ -10,6 +10,7 @@ from pathlib import Path
 from gpuyard.node import commands
 from gpuyard.runs.stalls import PROCESS_MARK
 from gpuyard.worker.folder import Assignment, WorkerFolder
+from gpuyard.worker.job_files import open_job_file
 from gpuyard.worker.runtimes.base import Runtime
 
 _MAX_PROCESSES = 12
@@ -33,7 +34,7 @@ def dump_backtraces(folder: WorkerFolder, assignment: Assignment, runtime: Runti
 
 
 def _by_hook(path: Path, runtime: Runtime, pid: int) -> str:
-    with contextlib.suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+    with contextlib.suppress(OSError), open_job_file(path) as file:
         file.seek(0, os.SEEK_END)
         runtime.send([pid], signal.SIGURG)
         text = b""

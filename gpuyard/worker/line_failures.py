@@ -2,7 +2,6 @@
 
 import contextlib
 import mmap
-import os
 import re
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from gpuyard.plan.scripts import command_script
 from gpuyard.plan.value import Plan
 from gpuyard.worker.folder import WorkerFolder
 from gpuyard.worker.job import describe_status
+from gpuyard.worker.job_files import open_job_file
 
 MAX_NAMED = 5
 _MAX_BYTES = 1024 * 1024  # a loop may note the same line again and again
@@ -75,7 +75,6 @@ def _whole_line(lines: list[str], number: int) -> str:
 
 
 def _read(folder: WorkerFolder, name: str) -> bytes:
-    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # the job can put anything at this path
-    with contextlib.suppress(OSError), open(os.open(folder.control / name, flags), "rb") as file:
+    with contextlib.suppress(OSError), open_job_file(folder.control / name) as file:
         return file.read(_MAX_BYTES) or b""
     return b""

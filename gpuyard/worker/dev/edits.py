@@ -19,6 +19,7 @@ from gpuyard.node.local_files import save
 from gpuyard.share.protocol import CHUNK_BYTES
 from gpuyard.share.records import from_data
 from gpuyard.worker.folder import SyncedFiles, WorkerFolder
+from gpuyard.worker.job_files import open_job_file
 from gpuyard.worker.visits.wire import FrameKind, Wire
 
 FOLDER = "folder"
@@ -44,7 +45,7 @@ def fingerprint(path: str, folder: int | None = None) -> str:
         if not stat.S_ISREG(mode):
             return FOLDER if stat.S_ISDIR(mode) else _UNREADABLE
         checksum = hashlib.sha256()
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        with open_job_file(path, dir_fd=folder) as file:
             while chunk := file.read(CHUNK_BYTES):
                 checksum.update(chunk)
     except FileNotFoundError:

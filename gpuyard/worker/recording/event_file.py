@@ -9,6 +9,8 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gpuyard.worker.job_files import open_job_file
+
 _MAX_RECORD_BYTES = 16 * 1024 * 1024  # a larger one is a graph, an image or a video
 _MAX_SUMMED_BYTES = 1024  # Python sums slowly, and a record of scalars is small
 _VARINT, _EIGHT_BYTES, _BYTES, _FOUR_BYTES = 0, 1, 2, 5
@@ -31,7 +33,7 @@ class EventFile:
     def read(self, most: int) -> list[Scalars]:
         """The next events that have scalars. A record that is not whole yet is read again next time."""
         found: list[Scalars] = []
-        with open(os.open(self._path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 256 * 1024) as file:
+        with open_job_file(self._path, buffering=256 * 1024) as file:
             size = os.fstat(file.fileno()).st_size
             self._offset = self._offset if self._offset <= size else 0  # it was begun anew
             file.seek(self._offset)

@@ -19,6 +19,7 @@ from gpuyard.share.layout import RunPaths
 from gpuyard.share.protocol import CHUNK_BYTES
 from gpuyard.wording import printable
 from gpuyard.worker.folder import Assignment, WorkerFolder
+from gpuyard.worker.job_files import open_job_file
 from gpuyard.worker.recording.masking import Masker
 from gpuyard.worker.share_watch import share_of
 
@@ -115,8 +116,7 @@ class Recorder:
             self._read_metrics(final)
 
     def _read_metrics(self, final: bool) -> None:
-        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # the job can put anything at this path
-        with contextlib.suppress(OSError), open(os.open(self._folder.control / "metrics.jsonl", flags), "rb") as file:
+        with contextlib.suppress(OSError), open_job_file(self._folder.control / "metrics.jsonl") as file:
             if os.fstat(file.fileno()).st_size < self._metrics_read:  # the job has started the file anew
                 self._metrics_read = 0
             file.seek(self._metrics_read)

@@ -21,6 +21,7 @@ from gpuyard.share.disk import open_up
 from gpuyard.share.protocol import CHUNK_BYTES, Entry, Upload
 from gpuyard.share.records import seal
 from gpuyard.worker.folder import Assignment, SyncedFiles, WorkerFolder, folders_of
+from gpuyard.worker.job_files import open_job_file
 from gpuyard.worker.saving.unsaved import leave_on_node
 from gpuyard.worker.saving.working_folder import Contents, look_through, started_ns
 from gpuyard.worker.share_watch import share_of
@@ -154,7 +155,7 @@ class FileSaver:
         source = self._folder.code / entry.path
 
         def chunks() -> Iterator[bytes]:
-            with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            with open_job_file(source) as file:
                 while chunk := file.read(CHUNK_BYTES):
                     yield chunk
                     self._done_bytes = min(self._done_bytes + len(chunk), self._total_bytes)

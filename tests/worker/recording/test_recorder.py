@@ -1,4 +1,5 @@
 import contextlib
+import os
 from types import SimpleNamespace
 
 from gpuyard.node.home import NodeConfig
@@ -35,3 +36,13 @@ def test_on_azure_a_minute_of_a_progress_bar_takes_few_writes_and_its_end_is_flu
     recording.flush()
     assert len(writes) == 21
     assert (tmp_path / paths.log(1, 0)).read_text() == "".join(said)
+
+
+def test_a_folder_in_place_of_the_metrics_file_uses_up_no_descriptors(tmp_path):
+    folder, config = WorkerFolder(tmp_path / "run.1.0"), NodeConfig(str(tmp_path), "gpu", "a", "")
+    (folder.control / "metrics.jsonl").mkdir(parents=True)
+    recording = recorder.Recorder(folder, Assignment("id", config, Plan("run", "run", "true"), 1, Held("", [], []), []))
+    before = len(os.listdir("/dev/fd"))
+    for _ in range(10):
+        recording.read_metrics()
+    assert len(os.listdir("/dev/fd")) <= before
