@@ -50,6 +50,11 @@ class Assignment:
     task_home: str = ""  # under Slurm, the folder of the task that stands in for the node's agent
 
     @property
+    def node_home(self) -> Home:
+        """Where its node keeps caches and unsaved files, for all workers."""
+        return Home(Path(self.config.home))
+
+    @property
     def agent_home(self) -> Home:
         """Where its agent renews the fence, listens, and notes the GPUs' use."""
         return Home(Path(self.task_home or self.config.home))

@@ -3,9 +3,7 @@
 import contextlib
 import signal
 import time
-from pathlib import Path
 
-from gpuyard.node.home import Home
 from gpuyard.node.local_files import is_locked, load, ring, save
 from gpuyard.runs.journal import Exit
 from gpuyard.runs.liveness import Progress
@@ -64,4 +62,4 @@ def reap(folder: WorkerFolder) -> None:
     )
     folder.reserve.unlink(missing_ok=True)
     save(folder.status, Status(last.progress, time.monotonic(), last.ready, last.stacks, record, time.monotonic()))
-    ring(Home(Path(assignment.config.home)).bell)
+    ring(assignment.node_home.bell)

@@ -1,9 +1,7 @@
 """What a supervisor watches on the side: checkpoints as a sign of life, the disk, and GPU use for the record."""
 
 import time
-from pathlib import Path
 
-from gpuyard.node.home import Home
 from gpuyard.node.local_files import load
 from gpuyard.pools.heartbeats import Gpu, Hardware
 from gpuyard.worker.checkpoint_watch import CheckpointWatch
@@ -29,7 +27,7 @@ def watch_disk(assignment: Assignment) -> None:
     """A running job needs the space more than what earlier ones left."""
     while True:
         time.sleep(_DISK_S)
-        clear_unsaved(Home(Path(assignment.config.home)))
+        clear_unsaved(assignment.node_home)
 
 
 def watch_gpus(assignment: Assignment, recorder: Recorder) -> None:

@@ -16,7 +16,6 @@ from pathlib import Path
 
 from gpuyard import wording
 from gpuyard.errors import HostError
-from gpuyard.node.home import Home
 from gpuyard.plan.value import Plan
 from gpuyard.runs.journal import Ready
 from gpuyard.share import layout
@@ -44,7 +43,7 @@ def program() -> str:
 
 def unpacked_at(assignment: Assignment, digest: str) -> Path:
     """Root may change its image, so such a worker has a copy of its own."""
-    folder = Home(Path(assignment.config.home)).cache / "apptainer"
+    folder = assignment.node_home.cache / "apptainer"
     return folder / (f"root-{assignment.worker_id}" if assignment.plan.root else digest.rpartition(":")[2])
 
 

@@ -44,7 +44,7 @@ class Images:
         self._share = share_of(assignment)
         self._recorder = recorder
         self._doing = doing
-        self._home = Home(Path(assignment.config.home))
+        self._home = assignment.node_home
         self._cache = image_cache(self._home)
         self._docker = ["docker"]
         if login := assignment.plan.login:

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gpuyard import wording
-from gpuyard.node.home import Home
 from gpuyard.plan.scripts import VENV
 from gpuyard.plan.value import Packages, Plan
 from gpuyard.runs.journal import Ready
@@ -68,7 +67,7 @@ class _Provider:
         self._scripts = scripts
         self._wanted = wanted
         self._saved = SavedLayers(share, self._packages, preparation.doing)
-        self._cache = folder_cache(Home(Path(assignment.config.home)), "packages")
+        self._cache = folder_cache(assignment.node_home, "packages")
         self._interpreter: Interpreter | None = None
 
     def is_saved(self, image: Ready) -> bool:

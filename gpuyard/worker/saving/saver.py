@@ -8,10 +8,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from gpuyard import wording
-from gpuyard.node.home import Home
 from gpuyard.node.local_files import load
 from gpuyard.plan.container import inside
 from gpuyard.plan.value import Keep
@@ -218,12 +216,12 @@ class FileSaver:
         paths = {entry.path for entries in left_out.values() for entry in entries}
         if not paths:
             return []
-        config = self._assignment.config
+        node = self._assignment.config.node
         try:
-            place = leave_on_node(Home(Path(config.home)), self._folder, paths)
-            fate = f"Left on {config.node} in {place}, until the space is needed or the node is given back."
+            place = leave_on_node(self._assignment.node_home, self._folder, paths)
+            fate = f"Left on {node} in {place}, until the space is needed or the node is given back."
         except OSError as error:
-            fate = f"{config.node} could not hold on to them either: {error.strerror}."
+            fate = f"{node} could not hold on to them either: {error.strerror}."
         return [f"Not saved, since {why}: {kept.describe(files)}. {fate}" for why, files in left_out.items() if files]
 
 

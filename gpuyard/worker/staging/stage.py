@@ -35,7 +35,7 @@ def stage(folder: WorkerFolder, assignment: Assignment, doing: Doing) -> Folders
     if folder.key.rank == 0:
         with contextlib.suppress(OSError):  # the run may well fit without
             clear_old_packs(share, now_by=paths.plan)
-    home = Home(Path(assignment.config.home))
+    home = assignment.node_home
     if not plan.packages:  # else that is done once its own are safe
         folder_cache(home, "packages").make_room(home.root, plan.code.size_bytes)
     job_cache, cache = _job_cache(home, plan), folder_cache(home, "inputs")
@@ -72,7 +72,7 @@ def unpack(share: DiskShare, snapshot: Snapshot, into: Path, what: str, doing: D
 
 def _input(name: str, item: Input, assignment: Assignment, doing: Doing) -> str:
     config = assignment.config
-    work, home = DiskShare(Path(config.share)), Home(Path(config.home))
+    work, home = DiskShare(Path(config.share)), assignment.node_home
     if item.kind == "run":
         return run_input(name, item.path, work, home, bool(assignment.plan.image), doing)
     if item.kind == "upload":
