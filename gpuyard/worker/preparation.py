@@ -1,8 +1,9 @@
 """What each step of a worker's preparation is given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from gpuyard.worker.doing import Doing
 from gpuyard.worker.folder import Assignment, WorkerFolder
 from gpuyard.worker.recording.recorder import Recorder
 
@@ -13,4 +14,4 @@ class Preparation:
     assignment: Assignment
     secrets: Mapping[str, str]
     recorder: Recorder
-    doing: Callable[[str], None]  # says what the worker is busy with, and shows that it makes progress
+    doing: Doing

@@ -20,14 +20,13 @@ from gpuyard.plan.value import Plan
 from gpuyard.runs.journal import Ready
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare, remove_tree
+from gpuyard.worker.doing import Doing
 from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.folder import Assignment
 from gpuyard.worker.images.manifest import Reference, current_digest
 from gpuyard.worker.preparation import Preparation
 from gpuyard.worker.staging.cache import Cache
 from gpuyard.worker.staging.share_space import is_in_use, make_room_for_image
-
-Doing = Callable[[str], None]
 
 _LATEST = "latest"  # a file beside a name's images, with the digest that the name had at the last submission
 _REPORT_S = 5.0

@@ -17,6 +17,7 @@ from gpuyard.runs.journal import Ready
 from gpuyard.share import layout
 from gpuyard.share.disk import remove_tree
 from gpuyard.share.protocol import CHUNK_BYTES, Upload
+from gpuyard.worker.doing import Doing
 from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.folder import Assignment, WorkerFolder
 from gpuyard.worker.images.clipping import ClippedSteps
@@ -27,7 +28,7 @@ from gpuyard.worker.saving.unsaved import clear_unsaved
 from gpuyard.worker.share_watch import share_of
 from gpuyard.worker.staging.cache import Cache
 from gpuyard.worker.staging.share_space import make_room_for_image
-from gpuyard.worker.staging.stage import Doing, unpack
+from gpuyard.worker.staging.stage import unpack
 
 _DEADLINE_S = 60.0
 _LOG_PROGRESS_S = 15.0

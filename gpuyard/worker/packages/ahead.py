@@ -4,7 +4,7 @@ import os
 import socket
 import tempfile
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from gpuyard.runs.journal import Held, Ready
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare, remove_tree
 from gpuyard.share.mounted import MountedShare
+from gpuyard.worker.doing import Doing
 from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.folder import Assignment, WorkerFolder, WorkerKey, folders_of
 from gpuyard.worker.images import apptainer
@@ -28,7 +29,7 @@ from gpuyard.worker.runtimes.choice import runtime_for
 from gpuyard.worker.staging.stage import unpack
 
 
-def build_ahead(root: Path, plan: Plan, secrets: Mapping[str, str], doing: Callable[[str], None]) -> None:
+def build_ahead(root: Path, plan: Plan, secrets: Mapping[str, str], doing: Doing) -> None:
     """As its first worker would, in a folder that is then removed. Raises HostError with the installer's words."""
     home = Path(tempfile.mkdtemp(prefix="gpuyard-packages-"))
     folder, pins = WorkerFolder(home / str(WorkerKey(plan.id, 0, 0))), plan.pins

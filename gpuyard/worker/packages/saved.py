@@ -6,14 +6,14 @@ import os
 import stat
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from gpuyard import wording
 from gpuyard.plan.value import Packages
 from gpuyard.share import layout, packs
 from gpuyard.share.disk import DiskShare
 from gpuyard.share.protocol import CHUNK_BYTES, Upload, read_one
+from gpuyard.worker.doing import Doing, byte_progress
 from gpuyard.worker.staging.share_space import make_room_for_packages
 
 BEAT_S = 3.0
@@ -30,7 +30,7 @@ def preference(name: str) -> tuple[bool, str]:
 class SavedLayers:
     """Each is a folder with one pack in it."""
 
-    def __init__(self, share: DiskShare, packages: Packages, doing: Callable[[str], None]) -> None:
+    def __init__(self, share: DiskShare, packages: Packages, doing: Doing) -> None:
         self._share = share
         self._folder = layout.saved_images(packages.saved_as)
         self._doing = doing
@@ -45,15 +45,8 @@ class SavedLayers:
         return next(filter(self._packs, sorted(names, key=preference)), None)
 
     def load(self, name: str, into: Path) -> None:
-        paths, done = [self._share.root / self._folder / name / pack for pack in self._packs(name)[:1]], 0
-        total = wording.size(self.size_of(name))
-
-        def advance(size: int) -> None:
-            nonlocal done
-            done += size
-            self._doing(f"unpacking its packages: {wording.size(done)} of {total}")
-
-        packs.unpack(paths, into, advance)
+        paths = [self._share.root / self._folder / name / pack for pack in self._packs(name)[:1]]
+        packs.unpack(paths, into, byte_progress("unpacking its packages", self.size_of(name), self._doing))
 
     def size_of(self, name: str) -> int:
         return max((entry.size for entry in self._share.walk(f"{self._folder}/{name}")), default=0)
@@ -66,12 +59,11 @@ class SavedLayers:
         header, total = packs.header(members), sum(member.size for member in members)
 
         def chunks() -> Iterator[bytes]:
-            done = 0
+            advance = byte_progress("saving its packages on the share", total, self._doing)
             yield header
             for member in members:
                 for chunk in _chunks(layer / member.path) if member.kind == "file" else ():
-                    done += len(chunk)
-                    self._doing(f"saving its packages on the share: {wording.size(done)} of {wording.size(total)}")
+                    advance(len(chunk))
                     yield chunk
 
         make_room_for_packages(self._share, total)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from gpuyard import wording
 from gpuyard.node.home import Home
 from gpuyard.share.disk import remove_tree
 from gpuyard.worker.saving.unsaved import clear_unsaved
@@ -30,16 +29,3 @@ def cached_input(
             finally:
                 remove_tree(partial)
     return whole
-
-
-def byte_progress(activity: str, total_bytes: int, doing: Callable[[str], None]) -> Callable[[int], None]:
-    """Takes the size of each piece, and reports at the start and after every 4 MiB."""
-    done = 0
-
-    def advance(size: int) -> None:
-        nonlocal done
-        if not done or (done + size) >> 22 > done >> 22:
-            doing(f"{activity}: {wording.size(done + size)} of {wording.size(total_bytes)}")
-        done += size
-
-    return advance

@@ -15,8 +15,9 @@ from gpuyard.runs import kept
 from gpuyard.runs.reader import RunReader
 from gpuyard.share.disk import DiskShare, patiently
 from gpuyard.share.protocol import CACHED_S, CHUNK_BYTES, Entry
+from gpuyard.worker.doing import Doing, byte_progress
 from gpuyard.worker.failure import SetupFailure
-from gpuyard.worker.staging.input_cache import byte_progress, cached_input
+from gpuyard.worker.staging.input_cache import cached_input
 from gpuyard.worker.staging.run_results import RunResults, StoredFile
 
 # Nothing mounts an input read-only for a job on the host. Up to this much, it gets a read-only copy.
@@ -37,9 +38,7 @@ class Chosen:
         return sum(member.entry.size for member in self.members if member.entry.kind == "file")
 
 
-def run_input(
-    name: str, place: str, share: DiskShare, home: Home, in_container: bool, doing: Callable[[str], None]
-) -> str:
+def run_input(name: str, place: str, share: DiskShare, home: Home, in_container: bool, doing: Doing) -> str:
     """The path on this node of `place`, which is `RUN` or `RUN/PATH`."""
     chosen = _choose(name, place, share, lambda: doing(f"looking for input {name}"))
     if not (chosen.needs_copy or (not in_container and _is_cheap_to_copy(chosen, home))):

@@ -5,7 +5,6 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,16 +14,15 @@ from gpuyard.plan.worker import Folders
 from gpuyard.share import layout, packs
 from gpuyard.share.disk import DiskShare, remove_tree
 from gpuyard.share.protocol import CACHED_S
+from gpuyard.worker.doing import Doing, byte_progress
 from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.folder import Assignment, WorkerFolder, folders_of
 from gpuyard.worker.saving.unsaved import clear_unsaved
 from gpuyard.worker.share_watch import share_of
 from gpuyard.worker.staging.cache import folder_cache
-from gpuyard.worker.staging.input_cache import byte_progress, cached_input
+from gpuyard.worker.staging.input_cache import cached_input
 from gpuyard.worker.staging.run_inputs import run_input
 from gpuyard.worker.staging.share_space import clear_old_packs
-
-Doing = Callable[[str], None]  # says what the worker is busy with, and shows that it makes progress
 
 _JOB_CACHE_STRICTNESS = 0.2  # or a laptop that is always tight would download its models in every run
 
