@@ -9,7 +9,7 @@ from gpuyard.node.docker_info import DockerInfo, image_folders, parse
 from gpuyard.node.examine import examine
 from gpuyard.node.home import Home
 from gpuyard.providers.checks import host_checks
-from gpuyard.worker.images.provide import image_cache, make_room_for_images
+from gpuyard.worker.images.docker import image_cache, make_room_for_images
 
 CONTAINERD_STORE = [["driver-type", "io.containerd.snapshotter.v1"]]
 

@@ -14,7 +14,7 @@ from gpuyard.node.local_files import save
 from gpuyard.pools.active import ActiveRuns
 from gpuyard.runs.journal import Stage, StoredRun
 from gpuyard.share.disk import DiskShare
-from gpuyard.worker.images.provide import image_cache
+from gpuyard.worker.images.docker import image_cache
 
 log = logging.getLogger("gpuyard.agent")
 

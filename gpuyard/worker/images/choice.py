@@ -11,9 +11,6 @@ def provide_image(preparation: Preparation, name: str, first_ranks: Callable[[],
         from gpuyard.worker.images import apptainer
 
         return apptainer.provide(preparation, first_ranks)
-    from gpuyard.worker.images.provide import Images
+    from gpuyard.worker.images.docker import DockerImages
 
-    images = Images(
-        preparation.folder, preparation.assignment, preparation.secrets, preparation.recorder, preparation.doing
-    )
-    return images.provide(name, first_ranks)
+    return DockerImages(preparation).provide(name, first_ranks)

@@ -13,7 +13,7 @@ from gpuyard.runs.journal import Cancel, Step, StoredRun
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
 from gpuyard.share.records import seal
-from gpuyard.worker.images.provide import image_cache
+from gpuyard.worker.images.docker import image_cache
 from gpuyard.worker.start_times import StartTimes
 from tests.worker.images.conftest import registry  # noqa: F401
 

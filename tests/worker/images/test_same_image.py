@@ -11,7 +11,8 @@ from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
 from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.folder import Assignment, WorkerFolder
-from gpuyard.worker.images.provide import Images
+from gpuyard.worker.images.docker import DockerImages
+from gpuyard.worker.preparation import Preparation
 from gpuyard.worker.recording.recorder import Recorder
 from tests.support.registry import PASSWORD, USER, small_image
 
@@ -31,8 +32,10 @@ def provide(tmp_path, dockerd, monkeypatch):
         folder.root.mkdir(exist_ok=True)
         config = NodeConfig(str(tmp_path / "share"), "pool", "node", str(tmp_path / "home"))
         assignment = Assignment("id", config, plan, 2, Held("", [], []), [], has_peers=True, image=earlier)
-        images = Images(folder, assignment, {"PASSWORD": PASSWORD}, Recorder(folder, assignment), lambda _: None)
-        return images.provide(plan.image, pytest.fail)
+        preparation = Preparation(
+            folder, assignment, {"PASSWORD": PASSWORD}, Recorder(folder, assignment), lambda _: None
+        )
+        return DockerImages(preparation).provide(plan.image, pytest.fail)
 
     return run
 

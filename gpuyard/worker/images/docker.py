@@ -1,11 +1,11 @@
-"""Get a worker's image onto its node: pull it, build it, or load what another node built."""
+"""An image for Docker: pull it, build it, or load what another node built."""
 
 import json
 import re
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -17,13 +17,11 @@ from gpuyard.runs.journal import Ready
 from gpuyard.share import layout
 from gpuyard.share.disk import remove_tree
 from gpuyard.share.protocol import CHUNK_BYTES, Upload
-from gpuyard.worker.doing import Doing
 from gpuyard.worker.failure import SetupFailure
-from gpuyard.worker.folder import Assignment, WorkerFolder
 from gpuyard.worker.images.clipping import ClippedSteps
 from gpuyard.worker.images.pull import PullProgress, pull
 from gpuyard.worker.images.sign_in import write_config
-from gpuyard.worker.recording.recorder import Recorder
+from gpuyard.worker.preparation import Preparation
 from gpuyard.worker.saving.unsaved import clear_unsaved
 from gpuyard.worker.share_watch import share_of
 from gpuyard.worker.staging.cache import Cache
@@ -33,23 +31,22 @@ from gpuyard.worker.staging.stage import unpack
 _DEADLINE_S = 60.0
 _LOG_PROGRESS_S = 15.0
 _PAUSES_S = (2.0, 10.0)  # between tries of a pull
-_PASSING = re.compile(r"timeout|timed out|connection reset|unexpected EOF|toomanyrequests|status:? 50[0234]\b", re.I)
+_TRANSIENT = re.compile(r"timeout|timed out|connection reset|unexpected EOF|toomanyrequests|status:? 50[0234]\b", re.I)
 
 
-class Images:
-    def __init__(
-        self, folder: WorkerFolder, assignment: Assignment, secrets: Mapping[str, str], recorder: Recorder, doing: Doing
-    ) -> None:
+class DockerImages:
+    def __init__(self, preparation: Preparation) -> None:
+        folder, assignment = preparation.folder, preparation.assignment
         self._folder = folder
         self._assignment = assignment
         self._share = share_of(assignment)
-        self._recorder = recorder
-        self._doing = doing
+        self._recorder = preparation.recorder
+        self._doing = preparation.doing
         self._home = assignment.node_home
         self._cache = image_cache(self._home)
         self._docker = ["docker"]
         if login := assignment.plan.login:
-            write_config(folder.docker_config, login.server, login.username, secrets[login.password_secret])
+            write_config(folder.docker_config, login.server, login.username, preparation.secrets[login.password_secret])
             self._docker.append(f"--config={folder.docker_config}")
 
     def provide(self, name: str, first_ranks: Callable[[], Ready]) -> Ready:
@@ -71,7 +68,7 @@ class Images:
         return self._cache.using(name, lambda: self._doing(f"waiting for {name}, which another worker is fetching"))
 
     def _current(self, name: str) -> Ready:
-        """A tag that gpuyard pulled may have been pushed to since. One that the node's owner put there is left be."""
+        """A tag that gpuyard pulled may have been pushed to since. One that the node's owner put there is kept."""
         before = _inspect(name)
         if not before:
             self._pull(name)
@@ -135,7 +132,7 @@ class Images:
                 break
             cause = progress.said[-1] if progress.said else f"exit status {status}"
             self._recorder.say(cause)
-            if pause_s is None or not _PASSING.search(cause):
+            if pause_s is None or not _TRANSIENT.search(cause):
                 raise SetupFailure(f"could not pull {name}.")
             time.sleep(pause_s)
         self._cache.own(name)
