@@ -1,4 +1,4 @@
-"""A worker in a container."""
+"""A worker in a Docker container."""
 
 import json
 import os
@@ -50,29 +50,25 @@ class DockerRuntime:
             limits_cpus=info.limits_cpus,
             limits_memory=info.limits_memory,
         )
-        for name, text in container.accounts(self._assignment.plan, machine.user).items():
-            Path(folders.control, name).write_text(text)
+        self._write_accounts(folders)
         arguments = container.create_arguments(
             self._assignment.plan, self._assignment.worker_id, image, folders, machine
         )
         with ThreadPoolExecutor(1) as thread:
-            inspected = thread.submit(_docker, "image", "inspect", "--format={{.Config.User}}", image)
+            inspected = thread.submit(_user_of, image)
             answer = _docker("create", *arguments)
         if answer.status:
             raise SetupFailure(f"could not create its container: {answer.complaint}")
-        self._control, self._image_user = Path(folders.control), inspected.result().out.strip()
-        if self.image_user() not in ("", "root"):
+        self._control, self._image_user = Path(folders.control), inspected.result()
+        if not _is_root(self._image_user):
             (self._control / "image-has-user").touch()
         return ["docker", "start", "--attach", self._name], container.inside(folders)
 
     def script_runner(self, folders: Folders, image: str) -> tuple[list[str], Folders]:
-        plan = self._assignment.plan
-        accounts, user = container.accounts(plan, self._user), "0:0" if plan.root else self._user
-        for name, text in accounts.items():
-            Path(folders.control, name).write_text(text)
-        if _docker("image", "inspect", "--format={{.Config.User}}", image).out.strip() not in ("", "root", "0"):
+        accounts, user = self._write_accounts(folders), "0:0" if self._assignment.plan.root else self._user
+        if not _is_root(_user_of(image)):
             Path(folders.control, "image-has-user").touch()
-        arguments = container.script_arguments(self._assignment.worker_id, image, folders, user, list(accounts))
+        arguments = container.script_arguments(self._assignment.worker_id, image, folders, user, accounts)
         return ["docker", "run", *arguments], container.inside(folders)
 
     def enter(self, with_terminal: bool, variables: Sequence[str]) -> list[str]:
@@ -113,7 +109,7 @@ class DockerRuntime:
 
     def image_user(self) -> str:
         runs_as_root = self._assignment.plan.root or self._user.startswith("0:")
-        if self._image_user.partition(":")[0] in ("", "root", "0"):
+        if _is_root(self._image_user):
             return "" if runs_as_root else "root"
         return self._image_user
 
@@ -143,6 +139,13 @@ class DockerRuntime:
         HostRuntime(self._assignment).destroy()  # this works even if Docker hangs
         remove_containers(self._assignment.worker_id)
 
+    def _write_accounts(self, folders: Folders) -> list[str]:
+        """Returns the files' names."""
+        accounts = container.accounts(self._assignment.plan, self._user)
+        for name, text in accounts.items():
+            Path(folders.control, name).write_text(text)
+        return list(accounts)
+
     @property
     def _user(self) -> str:
         return "0:0" if self._info.result().is_rootless else f"{os.getuid()}:{os.getgid()}"
@@ -153,6 +156,14 @@ def remove_containers(worker_id: str) -> bool:
     listed = _docker("ps", "--all", "--quiet", f"--filter=label={container.LABEL}={worker_id}")
     found = listed.out.split()
     return (_docker("rm", "--force", "--volumes", *found) if found else listed).status == 0
+
+
+def _user_of(image: str) -> str:
+    return _docker("image", "inspect", "--format={{.Config.User}}", image).out.strip()
+
+
+def _is_root(user: str) -> bool:
+    return user.partition(":")[0] in ("", "root", "0")
 
 
 def _docker(*arguments: str) -> commands.Result:
