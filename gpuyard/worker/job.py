@@ -28,7 +28,7 @@ from gpuyard.worker.folder import Assignment, WorkerFolder
 from gpuyard.worker.recording.recorder import Recorder
 
 _FILES = Path(__file__).parent / "files"
-_LAUNCHER_FOLDER = "launcher"
+LAUNCHER_FOLDER = "launcher"
 
 
 def write_container_script(folder: WorkerFolder) -> None:
@@ -47,7 +47,7 @@ def write_control(
     variables = environment(plan, engine, seat, seen) | {name: secrets[name] for name in plan.secrets}
     seat = replace(seat, node_cpus=assignment.node_cpus, node_gpus=assignment.node_gpus)
     setup, launcher = setup_script(plan, seat, adapters), engine.launcher(plan, seat)
-    program = f"{_LAUNCHER_FOLDER}/{launcher.program.name}" if launcher else ""
+    program = f"{LAUNCHER_FOLDER}/{launcher.program.name}" if launcher else ""
     exports = variables_script(variables) + (activation_script(seen.control) if plan.packages else "")
     files = {
         "variables.sh": exports + (slurm_script(seen.control, seen.code) if assignment.task_home else ""),
@@ -60,7 +60,7 @@ def write_control(
         "prepared": "",
     }
     if launcher:
-        files |= {f"{_LAUNCHER_FOLDER}/{name}": text for name, text in launcher.files.items()}
+        files |= {f"{LAUNCHER_FOLDER}/{name}": text for name, text in launcher.files.items()}
         files[program] = launcher.program.read_text()
     control = DiskShare(folder.control)
     control.write({name: text.encode(errors="surrogateescape") for name, text in files.items()}, private=True)

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NoReturn
+from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn
 
 from gpuyard.engines.registry import ENGINES
 from gpuyard.errors import GpuyardError
@@ -25,7 +25,7 @@ from gpuyard.runs.liveness import Progress, WorkerPhase
 from gpuyard.worker import limits, reach, share_watch
 from gpuyard.worker.failure import SetupFailure
 from gpuyard.worker.folder import Assignment, Orders, Status, WorkerFolder
-from gpuyard.worker.job import JobProcess, describe_status, write_control
+from gpuyard.worker.job import LAUNCHER_FOLDER, JobProcess, describe_status, write_control
 from gpuyard.worker.line_failures import LineFailure, read_failures, warnings_of
 from gpuyard.worker.preparation import Preparation
 from gpuyard.worker.provisions import provide
@@ -45,6 +45,12 @@ if TYPE_CHECKING:  # few runs need these, and all would wait for their import
 _TICK_S = 0.1
 _SHUTDOWN = Exit("node_lost", "was stopped: its node is shutting down.")
 _BY_SLURM = Exit("node_lost", "was stopped by Slurm.")  # which sends TERM to all of a job's processes at once
+
+
+class _Prepared(NamedTuple):
+    command: list[str]
+    folders: Folders
+    ready: Ready
 
 
 def supervise(path: Path) -> NoReturn:
@@ -80,7 +86,7 @@ class Supervisor:
         self._scalars: ScalarWatch | None = None
         self._pruner: Pruner | None = None
         self._doing = ""
-        self._prepared: tuple[list[str], Folders, Ready] | None = None
+        self._prepared: _Prepared | None = None
         self._backtraces: Backtraces | None = None
         self._job: JobProcess | None = None
         self._started = self._ended = 0.0
@@ -107,9 +113,9 @@ class Supervisor:
         if record := self._wait_until(lambda: self._orders.peers, "waiting"):
             return record
         self._in_background(self._prepare)
-        return self._wait_until(lambda: self._prepared, "preparing") or self._wait_until(
-            lambda: self._orders.go, "waiting"
-        )
+        if record := self._wait_until(lambda: self._prepared, "preparing"):
+            return record
+        return self._wait_until(lambda: self._orders.go, "waiting")
 
     def _prepare(self) -> None:
         folder, assignment, plan = self._folder, self._assignment, self._assignment.plan
@@ -118,7 +124,7 @@ class Supervisor:
             self._note("checking that it can reach its peers")
             if trouble := reach.first_unreachable(self._orders.peers, plan.id.encode()):
                 raise SetupFailure(trouble)
-        meet, launcher = ENGINES[plan.engine].meet, folder.control / "launcher"
+        meet, launcher = ENGINES[plan.engine].meet, folder.control / LAUNCHER_FOLDER
         if serve := meet(folder.key.rank, self._orders.peers, launcher, self._warnings.append):
             self._in_background(serve)
         preparation = Preparation(folder, assignment, self._secrets, self._recorder, self._note)
@@ -136,7 +142,7 @@ class Supervisor:
         self._door.admit(seen.control, self._dev.services if self._dev else {})
         self._scalars = ScalarWatch(folder, assignment, folders, self._recorder)
         self._note("waiting for the other workers")
-        self._prepared = command, folders, replace(ready, at=time.time())
+        self._prepared = _Prepared(command, folders, replace(ready, at=time.time()))
         ring(folder.bell)
 
     def _first_ranks_image(self) -> Ready:
@@ -157,9 +163,10 @@ class Supervisor:
             self._in_background(self._pruner.watch)
         self._started = time.monotonic()
         try:
-            job = self._job = JobProcess(self._prepared[0], self._folder, self._assignment, self._recorder, self._poke)
+            job = JobProcess(self._prepared.command, self._folder, self._assignment, self._recorder, self._poke)
         except OSError as error:
             return Exit("setup", f"could not start: {error}.")
+        self._job = job
         self._in_background(lambda: watch_checkpoints(self._assignment, self._folder.key, self._recorder))
         self._in_background(lambda: watch_gpus(self._assignment, self._recorder))
         self._in_background(lambda: watch_disk(self._assignment))
@@ -212,7 +219,7 @@ class Supervisor:
         self._renewed = max(self._renewed, load(float, self._home.renewed) or 0)
         if self._job:
             self._recorder.read_metrics()
-            if not self._orders.inspect:  # else some children are our own
+            if not self._orders.inspect:  # an inspection waits for children of its own
                 self._runtime.reap(self._job.pid)
             if self._orders.inspect and not inspected:
                 self._in_background(self._inspect)
@@ -281,7 +288,7 @@ class Supervisor:
             self._recorder.read_metrics(final=True)
             saver = FileSaver(self._folder, self._assignment, self._note_saving)
             saver.look()
-            self._runtime.give_back(self._prepared[1], self._prepared[2].image)
+            self._runtime.give_back(self._prepared.folders, self._prepared.ready.image)
             try:
                 self._warnings += self._scalars.finish(has_succeeded=record.reason == "succeeded")
                 self._warnings += self._pruner.finish(record.reason) if self._pruner else []
@@ -292,7 +299,7 @@ class Supervisor:
         self._note("saving its log")
         self._recorder.flush()
         with contextlib.suppress(OSError):  # the job may have removed it
-            self._outputs = len(os.listdir(self._prepared[1].output)) if self._prepared else 0
+            self._outputs = len(os.listdir(self._prepared.folders.output)) if self._prepared else 0
 
     def _note_saving(self, progress: str) -> None:
         self._saving = progress
@@ -324,7 +331,7 @@ class Supervisor:
 
     def _publish(self, phase: WorkerPhase) -> None:
         now, before = time.monotonic(), self._status
-        ready = self._prepared[2] if self._prepared else None
+        ready = self._prepared.ready if self._prepared else None
         news = (phase, ready, self._backtraces) != (before.progress.phase, before.ready, before.stacks)
         if not news and now - before.updated < 0.5:
             return

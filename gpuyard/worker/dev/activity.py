@@ -1,6 +1,6 @@
 """Signs that a worker is in use although nobody types.
 
-Output is none, nor is just any file that changes: `watch`, an open notebook and a metrics logger go on all night.
+Output and most changed files do not count, since `watch`, an open notebook and a metrics logger go on all night.
 """
 
 import contextlib
@@ -49,7 +49,7 @@ def seconds_since_an_edit(code: Path, shipped: Collection[str]) -> float:
 
 
 def _cpu_seconds(pids: Sequence[int]) -> dict[int, float]:
-    """On Linux with that of their children that have ended, which is all that shows of a build."""
+    """On Linux this includes children that have ended, since a build's processes are too brief to be seen."""
     found = {}
     if sys.platform != "linux":
         for line in commands.run(["ps", "-o", "pid=,time=", "-p", ",".join(map(str, pids))], 10).out.splitlines():

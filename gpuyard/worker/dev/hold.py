@@ -19,7 +19,8 @@ from gpuyard.worker.watchers import gpus_in_use
 _LOOK_S = 10.0
 _WARNING_S = 300.0
 _MAX_WARNINGS = 20
-_SETUP_IDLE_TIMES = 4  # for so many, a setup's output is a sign of life. After that it may be a loop that waits
+# A setup's output is a sign of life for this many idle limits. After that, it may come from a loop that waits.
+_SETUP_IDLE_TIMES = 4
 
 
 class DevHold:

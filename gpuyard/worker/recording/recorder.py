@@ -157,7 +157,7 @@ class Recorder:
     def flush(self) -> None:
         """Returns when all is on the share, or the share is full. Results are worth waiting out an outage for."""
         while not self._copy() and not self.full_disk and self._folder.root.exists():
-            if self._share.is_landmark_removed():  # the run, that is
+            if self._share.is_landmark_removed():  # the run has been removed
                 return
             time.sleep(0.25)
 

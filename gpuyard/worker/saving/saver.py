@@ -175,7 +175,8 @@ class FileSaver:
             try:
                 return write()
             except OSError as error:
-                tries += not self._wait_for_share()
+                if not self._wait_for_share():  # an outage does not count as a try
+                    tries += 1
                 if tries >= _TRIES or error.errno in (errno.ENOSPC, errno.EDQUOT):
                     raise
             time.sleep(0.25)

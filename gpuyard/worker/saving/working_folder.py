@@ -63,7 +63,7 @@ def files_below(root: str, keep: Keep, below: str = "", closed: list[str] | None
 
 
 def _as_entry(path: str, item: os.DirEntry[str], status: os.stat_result) -> list[Entry]:
-    """None for a socket or a pipe, which hold nothing."""
+    """Empty for a socket or a pipe, which hold nothing."""
     if stat.S_ISLNK(status.st_mode):
         return [Entry(path, "link", modified_ns=status.st_mtime_ns, target=os.readlink(item.path))]
     if stat.S_ISREG(status.st_mode):

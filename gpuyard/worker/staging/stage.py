@@ -34,7 +34,7 @@ def stage(folder: WorkerFolder, assignment: Assignment, doing: Doing) -> Folders
         with contextlib.suppress(OSError):  # the run may well fit without
             clear_old_packs(share, now_by=paths.plan)
     home = assignment.node_home
-    if not plan.packages:  # else that is done once its own are safe
+    if not plan.packages:  # otherwise room is made later, once its own layer is locked against removal
         folder_cache(home, "packages").make_room(home.root, plan.code.size_bytes)
     job_cache, cache = _job_cache(home, plan), folder_cache(home, "inputs")
     inputs = {name: _input(name, item, assignment, doing) for name, item in plan.inputs.items()}

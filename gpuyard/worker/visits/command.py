@@ -20,7 +20,7 @@ from gpuyard.plan.container import MARK
 from gpuyard.worker.folder import WorkerFolder
 from gpuyard.worker.runtimes import processes
 from gpuyard.worker.runtimes.base import Runtime
-from gpuyard.worker.visits.variables import JobVariables
+from gpuyard.worker.visits.variables import Exports, JobVariables
 from gpuyard.worker.visits.wire import READ_BYTES, FrameKind, VisitRequest, Wire, in_thread
 
 FILES = Path(__file__).parents[1] / "files"
@@ -44,14 +44,14 @@ class Inside:
 
 
 class VisitorsCommand:
-    def __init__(self, inside: Inside, request: VisitRequest, variables: tuple[bytes, bool]) -> None:
+    def __init__(self, inside: Inside, request: VisitRequest, exports: Exports) -> None:
         self._inside = inside
         self._pid_file = f"visit-{os.urandom(4).hex()}"
         self._has_terminal = bool(request.terminal)
         self._exited = threading.Event()
         passed = {
-            "_gpuyard_variables": os.fsdecode(variables[0]),
-            "_gpuyard_reported": "1" if variables[1] else "",
+            "_gpuyard_variables": os.fsdecode(exports.script),
+            "_gpuyard_reported": "1" if exports.is_reported else "",
             "_gpuyard_terminal": request.terminal,
         }
         command = [sys.executable, "-I", "-S", str(FILES / "take_terminal.py")]

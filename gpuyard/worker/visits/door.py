@@ -136,15 +136,15 @@ class Door:
         return None
 
     def _run(self, wire: Wire, request: VisitRequest, inside: Inside) -> None:
-        is_early, variables = not self._folder.started.exists(), inside.variables.text()
-        if self._assignment.plan.setup and (is_early or not variables[1]):
+        is_early, exports = not self._folder.started.exists(), inside.variables.exports()
+        if self._assignment.plan.setup and (is_early or not exports.is_reported):
             why = "is still running" if is_early else "ran in a virtual machine"
             wire.send(FrameKind.NOTICE, f"The setup {why}, so what it exports is missing here.".encode())
         with self._lock:
             if self._closed.is_set():
                 return
             try:
-                command = self._visitors[wire] = VisitorsCommand(inside, request, variables)
+                command = self._visitors[wire] = VisitorsCommand(inside, request, exports)
             except (OSError, ValueError) as error:
                 raise Refused(f"Cannot start a process in the worker: {error}.") from error
         self._note_use()

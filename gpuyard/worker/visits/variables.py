@@ -3,11 +3,17 @@
 import contextlib
 import os
 import threading
+from typing import NamedTuple
 
 from gpuyard.worker.folder import WorkerFolder
 from gpuyard.worker.visits.wire import READ_BYTES, in_thread
 
 _REPORT_S = 2.0
+
+
+class Exports(NamedTuple):
+    script: bytes
+    is_reported: bool  # by the job itself. Otherwise they are the planned ones
 
 
 class JobVariables:
@@ -32,12 +38,12 @@ class JobVariables:
         except OSError:
             return True
 
-    def text(self) -> tuple[bytes, bool]:
-        """Also whether it is the job's own report. No pipe leads out of a virtual machine, as Docker Desktop's."""
+    def exports(self) -> Exports:
+        """The job cannot report them from a virtual machine, such as Docker Desktop's, since no pipe leads out."""
         due = 2 if self._folder.started.exists() else 1
         with self._reported:
             self._reported.wait_for(lambda: len(self._reports) >= due, _REPORT_S)
-            return (self._reports[-1], True) if self._reports else (self._planned, False)
+            return Exports(self._reports[-1], True) if self._reports else Exports(self._planned, False)
 
     def _collect(self, descriptor: int) -> None:
         rest = b""
