@@ -75,9 +75,16 @@ def ask_everything(code, project):
     until(lambda: any(node["runs"] for node in ask("nodes")))
     ask("reconcile")
     ask("runs")
+    if code.version not in ("0.1.0", "0.2.0"):
+        documents["forward"] = first_document(client, "forward", live, "8888", env={})
     ask("cancel", live)
     ask("rm", live)
     ask("status, error", live, status=2)
+
+    if code.version not in ("0.1.0", "0.2.0"):
+        ask("rerun", run)
+        ask("run", "--", "true")
+        client.run("cancel", ask("dev", "--detach")["id"])
 
     ask("exec", "--", "echo", "hello")
     ask("data put", "data", "work/rows")
