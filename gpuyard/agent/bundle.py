@@ -6,8 +6,9 @@ import io
 import os
 import zipfile
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
+
+from gpuyard.frozen import frozen
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -15,6 +16,7 @@ _PACKAGE = Path(__file__).parent.parent
 SHIPPED = (
     "__init__.py",
     "errors.py",
+    "frozen.py",
     "wording.py",
     "agent",
     "engines",
@@ -30,7 +32,7 @@ SHIPPED = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Bundle:
     files: dict[str, bytes]
     digest: str
@@ -62,11 +64,12 @@ def comment_of(archive: bytes) -> bytes | None:
 
 @functools.cache
 def bundle() -> Bundle:
-    paths = [_PACKAGE / name for name in SHIPPED if name.endswith(".py")]
+    paths = [f"{_PACKAGE}/{name}" for name in SHIPPED if name.endswith(".py")]
     for name in SHIPPED:
-        for folder, _, names in os.walk(_PACKAGE / name):
-            paths += [Path(folder, name) for name in names if name.endswith((".py", ".sh"))]
-    files = {f"gpuyard/{path.relative_to(_PACKAGE)}": path.read_bytes() for path in sorted(paths)}
+        for folder, folders, names in os.walk(f"{_PACKAGE}/{name}"):
+            folders[:] = set(folders) - {"__pycache__"}
+            paths += [f"{folder}/{name}" for name in names if name.endswith((".py", ".sh"))]
+    files = {f"gpuyard{path.removeprefix(str(_PACKAGE))}": Path(path).read_bytes() for path in sorted(paths)}
     files["__main__.py"] = files["gpuyard/agent/entry.py"]
     checksum = hashlib.sha256()
     for name, content in files.items():

@@ -1,8 +1,9 @@
 """What an agent does next for its own node, as a pure function of what it knows."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
+from gpuyard.frozen import frozen
 from gpuyard.pools.heartbeats import Node
 from gpuyard.runs.journal import Backtraces, Exit, Held, Ready, Step, StoredRun
 from gpuyard.runs.transitions import Watched, next_step
@@ -10,7 +11,7 @@ from gpuyard.worker.folder import Orders, Status, WorkerKey
 from gpuyard.worker.orders import orders_for
 
 
-@dataclass(frozen=True)
+@frozen
 class Worker:
     """A worker on this node."""
 
@@ -20,7 +21,7 @@ class Worker:
     supervised: bool = True
 
 
-@dataclass(frozen=True)
+@frozen
 class Facts:
     node: Node  # this one
     runs: Sequence[Watched]  # those that are placed here, or just were
@@ -29,13 +30,13 @@ class Facts:
     settled: bool = True  # not just back from an outage, when the others may be giving its work away
 
 
-@dataclass(frozen=True)
+@frozen
 class Append:
     run: StoredRun
     step: Step
 
 
-@dataclass(frozen=True)
+@frozen
 class Hold:
     """Lease GPUs and start a supervisor."""
 
@@ -44,27 +45,27 @@ class Hold:
     waited_s: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Report:
     run: StoredRun
     rank: int
     record: Held | Ready | Backtraces | Exit
 
 
-@dataclass(frozen=True)
+@frozen
 class Order:
     key: WorkerKey
     orders: Orders
 
 
-@dataclass(frozen=True)
+@frozen
 class Reap:
     """End what is left of a worker whose supervisor is gone."""
 
     key: WorkerKey
 
 
-@dataclass(frozen=True)
+@frozen
 class Discard:
     key: WorkerKey
 

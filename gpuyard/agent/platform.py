@@ -1,9 +1,9 @@
 """What depends on where a node runs. The base class is a host that is simply there: a laptop or an SSH host."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
+from gpuyard.frozen import frozen
 from gpuyard.node.home import NodeConfig
 from gpuyard.pools.heartbeats import Node, QueueState
 from gpuyard.pools.settings import Settings
@@ -12,7 +12,7 @@ from gpuyard.share.disk import DiskShare
 from gpuyard.share.secrets import SecretStore, ShareSecrets
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentView:
     """What the agent knows at the end of a look that left it nothing to do."""
 

@@ -1,6 +1,5 @@
 """One Batch AI file in; YAML and a list of what was not carried over out."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +10,7 @@ from gpuyard.batchai.credentials import Credentials
 from gpuyard.batchai.job import Destination, job_fields
 from gpuyard.batchai.source import JsonValue, load, refusal
 from gpuyard.batchai.toolkits import TOOLKITS, Launch
+from gpuyard.frozen import frozen
 
 # What the service itself added, in a file that was saved from `az batchai job show` or `cluster show`.
 _BOOKKEEPING = (
@@ -20,7 +20,7 @@ _BOOKKEEPING = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Converted:
     kind: Literal["job", "stack"]
     text: str

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from gpuyard.batchai.cluster import pool_name
@@ -12,6 +12,7 @@ from gpuyard.batchai.mounts import CLUSTER_ROOT, JOB_ROOT
 from gpuyard.batchai.shell import mentioned, read_variables, relocated, rooted, word
 from gpuyard.batchai.source import JsonValue
 from gpuyard.batchai.toolkits import Launch
+from gpuyard.frozen import frozen
 
 # All are set in every job, since the scripts that it calls may read any.
 _FOLDERS = {
@@ -39,7 +40,7 @@ _TIME_SPAN = re.compile(r"(?:(\d+)(?:\.| days?, ))?(\d+):(\d+):(\d+)(?:\.\d+)?")
 _ISO_DURATION = re.compile(r"P(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+)(?:\.\d+)?S)?)?", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@frozen
 class Destination:
     """What is known of where the job will run."""
 

@@ -1,17 +1,17 @@
 """The volumes that a job or a cluster mounts, and the share that each becomes."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal
 
 from gpuyard.batchai.source import JsonValue
+from gpuyard.frozen import frozen
 from gpuyard.spec.azure.storage import WORK_SHARE
 
 CLUSTER_ROOT, JOB_ROOT = "AZ_BATCHAI_MOUNT_ROOT", "AZ_BATCHAI_JOB_MOUNT_ROOT"
 OLD_ROOT = "/mnt/batch/tasks/shared/LS_root/mounts"
 
 
-@dataclass(frozen=True)
+@frozen
 class Mount:
     path: str  # below its root
     share: str

@@ -3,16 +3,17 @@
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpuyard.batchai.shell import word
 from gpuyard.batchai.source import JsonValue
+from gpuyard.frozen import frozen
 
 _HOST_FILE = {"AZ_BATCHAI_MPI_HOST_FILE": '"$GPUYARD_MPI_HOSTFILE"'}
 _LAUNCHES_MPI = re.compile(r"\b(?:mpirun|mpiexec|horovodrun|AZ_BATCHAI_MPI_HOST_FILE)\b")
 
 
-@dataclass(frozen=True)
+@frozen
 class Launch:
     command: str
     workers: int = 1

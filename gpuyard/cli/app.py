@@ -60,6 +60,7 @@ def main() -> None:
     # Most of a short command's objects come from imports and are never garbage, so collecting is time lost.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    sys.setswitchinterval(0.0005)  # by default, each step of signing in would wait 5 ms for the thread that imports
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # it would look for them in every installed package
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

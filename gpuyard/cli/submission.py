@@ -36,9 +36,8 @@ def submit_and_follow(
         if len(client.pools) == 1:  # then the rest of the client can load while the hosts answer
             next(iter(client.pools.values())).connect_ahead()
         from gpuyard.cli.views.plan import show_files, show_plans, submitted
-        from gpuyard.cli.views.runs import show_summary
         from gpuyard.client.handle import RunHandle
-        from gpuyard.client.transfer.fetch import check_destination
+        from gpuyard.client.transfer.destination import check_destination
         from gpuyard.share.records import to_data
 
         with submitting(client, output):
@@ -69,5 +68,7 @@ def submit_and_follow(
             else:
                 states = handle.wait(logs=True, metrics=output.is_terminal)
                 folders = handle.fetch(states, out)
+    from gpuyard.cli.views.runs import show_summary
+
     show_summary(output, states, handle.sweep, folders)
     exit_by(states)

@@ -3,10 +3,10 @@
 import getpass
 import os
 import socket
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.client.git import repository_of
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import Plan
 from gpuyard.spec.project import Target
 
@@ -31,7 +31,7 @@ def project_name(target: Target) -> str:
     return f"{project.name}/{repository.name}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Caller:
     name: str
     project: str

@@ -4,12 +4,13 @@ import contextlib
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 
 from gpuyard.client.stack import Selection, StackClient
 from gpuyard.client.states import states_of
 from gpuyard.errors import HostError
+from gpuyard.frozen import frozen
 from gpuyard.pools.ledger import Page, Spent, day_of
 from gpuyard.providers.base import Priced, Rate
 from gpuyard.runs.state import Cost, RunState
@@ -20,7 +21,7 @@ from gpuyard.share.records import unseal
 _DAY_S = 86400
 
 
-@dataclass(frozen=True)
+@frozen
 class Booking:
     run: str
     pool: str
@@ -28,7 +29,7 @@ class Booking:
     usd_per_hour: float | None
 
 
-@dataclass(frozen=True)
+@frozen
 class CostLine:
     """The names of these fields, and of the next class's, are JSON that programs read. Times are of one node."""
 
@@ -39,7 +40,7 @@ class CostLine:
     cost: Cost | None  # None if none of the time has a price
 
 
-@dataclass(frozen=True)
+@frozen
 class CostReport:
     since: str  # a day, in UTC
     total: CostLine

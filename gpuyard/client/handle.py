@@ -4,7 +4,6 @@ Its methods import what they need, so that `status` does not pay for `fetch`.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,7 @@ from gpuyard.client.nodes import with_shortage
 from gpuyard.client.stack import Selection, StackClient
 from gpuyard.client.states import read_runs, states_of
 from gpuyard.errors import HostError, Refused
+from gpuyard.frozen import frozen
 from gpuyard.providers.base import Growable
 from gpuyard.runs.state import RunState
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gpuyard.client.submit.prepare import Prepared
 
 
-@dataclass(frozen=True)
+@frozen
 class StartResult:
     """What came of asking a pool to take up new runs. They are queued in any case."""
 

@@ -1,14 +1,14 @@
 """How the client's long operations tell what is going on. This base class listens to none of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from gpuyard.frozen import frozen
 from gpuyard.pools.heartbeats import Node
 from gpuyard.runs.journal import Metrics
 from gpuyard.runs.state import RunState
 
 
-@dataclass(frozen=True)
+@frozen
 class LogLine:
     run: str
     attempt: int

@@ -4,7 +4,7 @@ import itertools
 import typing
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from fnmatch import fnmatchcase
 
 from gpuyard.client.batches import batches
@@ -13,6 +13,7 @@ from gpuyard.client.history import active_ids, growing_batches, one_of_each_subm
 from gpuyard.client.stack import Selection, StackClient
 from gpuyard.client.states import states_of
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import Plan
 from gpuyard.providers.base import PoolClient
 from gpuyard.runs.state import RunState, State, shown_state
@@ -27,7 +28,7 @@ _PRECEDENCE = (*_ACTIVE, "ended", "failed", "cancelled", "succeeded", "pruned")
 _MOST_AT_ONCE = 128
 
 
-@dataclass(frozen=True)
+@frozen
 class RunFilter:
     """A run must meet all that is set."""
 
@@ -69,7 +70,7 @@ def _matches(pattern: str, text: str) -> bool:
     return pattern == text or fnmatchcase(text, pattern)
 
 
-@dataclass(frozen=True)
+@frozen
 class Submitted:
     """A run, or those runs of a sweep that a filter let through."""
 

@@ -3,11 +3,12 @@
 import contextlib
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpuyard.client.listener import Listener
 from gpuyard.client.stack import Selection, StackClient
 from gpuyard.errors import HostError
+from gpuyard.frozen import frozen
 from gpuyard.pools.active import ActiveRuns
 from gpuyard.pools.heartbeats import Gpu, Node, NodeWatch
 from gpuyard.providers.base import Growable, Machine, PoolClient
@@ -17,7 +18,7 @@ from gpuyard.share import layout
 from gpuyard.spec.project import Target
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuState:
     index: int
     model: str
@@ -29,7 +30,7 @@ class GpuState:
     is_taken: bool = False  # by a run, or by a job that is not gpuyard's
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeState:
     """The names of these fields are JSON that programs read."""
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 
 from gpuyard.client.caller import Caller
@@ -12,12 +12,13 @@ from gpuyard.client.remove import runs_needed_by
 from gpuyard.client.stack import Selection, StackClient
 from gpuyard.client.states import read_runs, states_of
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.runs.state import RunState
 from gpuyard.share.layout import submission_of
 from gpuyard.spec.units import parse_duration
 
 
-@dataclass(frozen=True)
+@frozen
 class OldRuns:
     selections: list[Selection]  # for `remove`
     states: list[RunState]

@@ -5,7 +5,7 @@ import itertools
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from types import TracebackType
 
 from gpuyard.client.caller import Caller
@@ -13,6 +13,7 @@ from gpuyard.client.damage import WRITING_S, is_stand_in, stand_in
 from gpuyard.client.history import active_ids, growing_batches, one_of_each_submission, submitted_ids
 from gpuyard.client.listener import Listener
 from gpuyard.errors import HostError, Refused
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import Plan
 from gpuyard.providers.base import PoolClient
 from gpuyard.providers.registry import open_pools
@@ -31,7 +32,7 @@ _OTHER_STACK = "For a run on another stack, pass `-s NAME`."
 _ID = re.compile(r"[a-z0-9][a-z0-9-]*")
 
 
-@dataclass(frozen=True)
+@frozen
 class Selection:
     """The runs that a name stands for: one, or all of a sweep."""
 

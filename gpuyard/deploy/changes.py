@@ -1,9 +1,10 @@
 """What an operation does to each resource, gathered from the engine's events."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
+from gpuyard.frozen import frozen
 from gpuyard.spec.azure.names import POOL_TAG
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ _KINDS = {
 _GENERIC_KINDS = {"vaults": ("vault", "resourceName")}
 
 
-@dataclass(frozen=True)
+@frozen
 class Change:
     urn: str
     action: Action
@@ -69,7 +70,7 @@ class Change:
         return self.action in ("replace", "delete")
 
 
-@dataclass(frozen=True)
+@frozen
 class Failure:
     message: str
     urn: str = ""

@@ -4,10 +4,11 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from gpuyard import wording
 from gpuyard.engines.spark_submit import memory_mib, submissions
+from gpuyard.frozen import frozen
 from gpuyard.plan.placement import Resources, place
 from gpuyard.plan.value import Shape
 
@@ -17,7 +18,7 @@ _CORES, _MEMORY = "spark.executor.cores", "spark.executor.memory"
 _GPUS, _TASK_GPUS = "spark.executor.resource.gpu.amount", "spark.task.resource.gpu.amount"
 
 
-@dataclass(frozen=True)
+@frozen
 class SparkSizes:
     """What each worker offers to executors, and the properties that hold unless the application sets its own."""
 

@@ -5,14 +5,15 @@ import os
 import shutil
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from gpuyard.frozen import frozen
 
 NOT_RUNNABLE = 126
 NOT_INSTALLED = 127
 TIMED_OUT = 124
 
 
-@dataclass(frozen=True)
+@frozen
 class Result:
     status: int
     out: str = ""

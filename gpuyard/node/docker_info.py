@@ -3,16 +3,16 @@
 import json
 import os
 import re
-from dataclasses import dataclass
 from typing import Any
 
+from gpuyard.frozen import frozen
 from gpuyard.node import commands
 
 _CONTAINERD_ROOT = "/var/lib/containerd"
 _CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 
 
-@dataclass(frozen=True)
+@frozen
 class DockerInfo:
     """The defaults are those of an ordinary engine."""
 

@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from gpuyard.frozen import frozen
 from gpuyard.node import commands, docker_info, hardware
 from gpuyard.node.docker_info import DockerInfo
 from gpuyard.node.local_files import forbids_programs
@@ -15,7 +16,7 @@ from gpuyard.pools.heartbeats import Hardware
 TOOLKIT_CONFIG = Path("/etc/nvidia-container-runtime/config.toml")
 
 
-@dataclass(frozen=True)
+@frozen
 class Disk:
     path: str
     free_bytes: int
@@ -23,7 +24,7 @@ class Disk:
     is_noexec: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Docker:
     version: str
     problem: str = ""
@@ -33,7 +34,7 @@ class Docker:
     image_disks: list[Disk] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class HostFacts:
     python: str
     hardware: Hardware

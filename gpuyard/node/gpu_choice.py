@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 from gpuyard import wording
+from gpuyard.frozen import frozen
 from gpuyard.plan.placement import choose_gpus, lacks_peer_links
 from gpuyard.plan.value import Plan
 from gpuyard.pools.heartbeats import Gpu
@@ -12,7 +12,7 @@ from gpuyard.pools.heartbeats import Gpu
 Links = Mapping[tuple[int, int], int]
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuChoice:
     gpus: list[Gpu]
     cuda_devices: list[str]  # for CUDA_VISIBLE_DEVICES, where indexes or Docker's own filter would not do

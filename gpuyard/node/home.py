@@ -3,15 +3,16 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from gpuyard.errors import HostError
+from gpuyard.frozen import frozen
 from gpuyard.share.records import FORMAT, from_data, to_data
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeConfig:
     """node.json. The loader reads `share` and `home` too."""
 
@@ -31,7 +32,7 @@ class NodeConfig:
         return json.dumps({"format": FORMAT, **to_data(self)})
 
 
-@dataclass(frozen=True)
+@frozen
 class Home:
     root: Path
 

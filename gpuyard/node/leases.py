@@ -5,9 +5,9 @@ import errno
 import os
 import random
 import socket
-from dataclasses import dataclass
 from pathlib import Path
 
+from gpuyard.frozen import frozen
 from gpuyard.node.home import Home
 from gpuyard.node.local_files import is_locked, try_lock
 from gpuyard.plan.seat import PORTS_PER_WORKER
@@ -17,7 +17,7 @@ HOST_LOCKS = Path("/tmp/gpuyard-leases")  # one folder for every user and stack 
 _PORTS = range(20000, 30000, PORTS_PER_WORKER)  # below the range that the kernel hands out by itself
 
 
-@dataclass(frozen=True)
+@frozen
 class Lease:
     gpus: list[Gpu]
     ports: list[int]

@@ -4,8 +4,9 @@ import os
 import re
 import shutil
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
+from gpuyard.frozen import frozen
 from gpuyard.node import commands
 from gpuyard.pools.heartbeats import Gpu
 
@@ -23,7 +24,7 @@ TOPOLOGY = ("topo", "-m")
 _LINK_RANKS = {"SYS": 0, "SOC": 0, "NODE": 0, "PHB": 1, "PXB": 2, "PIX": 3}
 
 
-@dataclass(frozen=True)
+@frozen
 class GpuProcess:
     """One that computes on a GPU. Those that only draw are not among them."""
 
@@ -33,21 +34,21 @@ class GpuProcess:
     program: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class MigDevice:
     number: int  # on its card
     profile: str
     uuid: str
 
 
-@dataclass(frozen=True)
+@frozen
 class MigUse:
     memory_bytes: int = 0
     used_bytes: int = 0
     pids: frozenset[str] = frozenset()
 
 
-@dataclass(frozen=True)
+@frozen
 class SmiReport:
     """What only the full report tells."""
 

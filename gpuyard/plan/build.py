@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from pathlib import PurePath
 from typing import Any
 
 from gpuyard import wording
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.plan.engine import Engine
 from gpuyard.plan.offer import Offer
 from gpuyard.plan.placement import place
@@ -33,7 +34,7 @@ from gpuyard.spec.problems import SpecError, suggest
 MAX_IGNORED = 100  # paths that a plan names, for the hint when a job misses one
 
 
-@dataclass(frozen=True)
+@frozen
 class Submission:
     """What a plan needs besides the job and the pool."""
 

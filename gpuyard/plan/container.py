@@ -1,7 +1,8 @@
 """The arguments of a worker's container."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import Plan
 from gpuyard.plan.worker import Folders
 
@@ -13,7 +14,7 @@ FIRST_PROCESS = f"{_ROOT}/control/container.sh"
 _MIN_SHM_BYTES = 2 * 1024**3
 
 
-@dataclass(frozen=True)
+@frozen
 class ContainerHost:
     """What the container needs to know of its node."""
 

@@ -1,11 +1,11 @@
 """What a stack costs, as lines of a bill. These are estimates, in USD."""
 
-from dataclasses import dataclass
+from gpuyard.frozen import frozen
 
 HOURS_A_MONTH = 730
 
 
-@dataclass(frozen=True)
+@frozen
 class Charge:
     """One line of the bill, an hour: with every pool at `min` and empty shares, and with everything at its limit."""
 
@@ -16,7 +16,7 @@ class Charge:
     outlives_destroy: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class StackCost:
     charges: tuple[Charge, ...]
 

@@ -1,16 +1,17 @@
 """What planning and a worker ask of a framework. The answers are in `gpuyard.engines`, which builds on `plan`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
+from gpuyard.frozen import frozen
 from gpuyard.plan.placement import Resources
 from gpuyard.plan.seat import Peer, Seat
 from gpuyard.plan.value import Plan, Shape
 
 
-@dataclass(frozen=True)
+@frozen
 class Launcher:
     """A Python or shell program that runs in place of the command on every worker. Its arguments are the command."""
 

@@ -1,11 +1,12 @@
 """What a pool can give a job, at its largest."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from gpuyard.frozen import frozen
 from gpuyard.plan.placement import Resources
 
 
-@dataclass(frozen=True)
+@frozen
 class Offer:
     pool: str
     runtime: str

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gpuyard.frozen import frozen
+
 _TOKEN = re.compile(
     r"""(?P<skip>[ \t]+|\\\n|\#[^\n]*)
     |<<-?[ \t]*(?P<here_end>[^\s<;&|()]+)
@@ -37,7 +39,7 @@ class Token(NamedTuple):
     start: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Pipelines:
     tested: frozenset[Command]  # every member of the pipelines and lone commands whose failure the script expects
     ends: frozenset[Command]  # the last member of each of the others

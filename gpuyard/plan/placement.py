@@ -3,15 +3,16 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import Shape
 
 MIN_SLOTS = 8
 PEER_TO_PEER = 2  # the least link rank at which two GPUs reach each other without the CPU
 
 
-@dataclass(frozen=True)
+@frozen
 class Resources:
     """What a node has, or has left. Workers that claim nothing take a slot, so a sweep cannot start all at once."""
 

@@ -1,11 +1,13 @@
 """A worker's place in its run, and where the others can be reached."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from gpuyard.frozen import frozen
 
 PORTS_PER_WORKER = 4  # the first checks reach; the others are the engine's
 
 
-@dataclass(frozen=True)
+@frozen
 class Peer:
     """Where one worker of a run can be reached."""
 
@@ -22,7 +24,7 @@ class Peer:
         return f"{self.host}:{self.ports[port]}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Seat:
     """A worker's place in its run."""
 

@@ -1,8 +1,10 @@
 """The plan: all that is decided about a run at submission. `--dry-run` prints it and the share stores it."""
 
 import hashlib
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal
+
+from gpuyard.frozen import frozen
 
 # What this release's agents can do beyond the first release's. A field that an agent must act on adds a name here.
 FEATURES = frozenset(
@@ -13,7 +15,7 @@ FEATURES = frozenset(
 PACKAGES_PREFIX = "packages-"  # tells saved packages from the saved images beside them
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot:
     """A folder's content at one moment, as the digests of its packs on the share."""
 
@@ -22,7 +24,7 @@ class Snapshot:
     size_bytes: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Input:
     """`path` is a single file's name in an upload, `NAME/PATH` on a share, `RUN/PATH`, or absolute on the node."""
 
@@ -31,7 +33,7 @@ class Input:
     snapshot: Snapshot = field(default_factory=Snapshot)
 
 
-@dataclass(frozen=True)
+@frozen
 class Build:
     dockerfile: str
     context: Snapshot
@@ -45,7 +47,7 @@ class Build:
         return f"gpuyard-build:{self.digest}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Packages:
     """What to install. Paths are relative to the code."""
 
@@ -64,7 +66,7 @@ class Packages:
         return PACKAGES_PREFIX + self.digest
 
 
-@dataclass(frozen=True)
+@frozen
 class Pins:
     """The image and the packages' versions of the run that this one repeats."""
 
@@ -73,7 +75,7 @@ class Pins:
     packages: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Invocation:
     """What the command line laid over the job file, for `--resume` to carry over."""
 
@@ -83,14 +85,14 @@ class Invocation:
     job_file: str | None = None  # if one was named, as seen from the current folder
 
 
-@dataclass(frozen=True)
+@frozen
 class Login:
     server: str
     username: str
     password_secret: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Shape:
     """What a run needs: `workers` times the rest. 0 stands for no claim."""
 
@@ -100,7 +102,7 @@ class Shape:
     memory_bytes: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class KeepRule:
     """One pattern of `keep`. Nodes have no library for git's syntax, so it comes with its regular expression."""
 
@@ -112,7 +114,7 @@ class KeepRule:
         return not self.pattern.startswith("!")
 
 
-@dataclass(frozen=True)
+@frozen
 class Keep:
     """Without rules, what the command made or changed is kept."""
 
@@ -120,7 +122,7 @@ class Keep:
     rules: list[KeepRule] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Origin:
     submitted_at: float = 0  # the submitter's clock: for showing, never for deciding
     submitted_by: str = ""
@@ -129,7 +131,7 @@ class Origin:
     project: str | None = None  # None: the release that submitted it recorded none
 
 
-@dataclass(frozen=True)
+@frozen
 class Search:
     """What each trial of a sweep must know of its `search`."""
 
@@ -140,7 +142,7 @@ class Search:
     min_step: float = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Fallback:
     """A later pool of the job's list, with those fields of the plan that depend on the pool."""
 
@@ -160,7 +162,7 @@ class Fallback:
     extra: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Plan:
     id: str
     name: str

@@ -1,13 +1,14 @@
 """What one worker is told: its folders, its variables and its threads."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from gpuyard.frozen import frozen
 from gpuyard.plan.engine import Engine
 from gpuyard.plan.seat import Seat
 from gpuyard.plan.value import Plan
 
 
-@dataclass(frozen=True)
+@frozen
 class Folders:
     """A worker's paths, either on the node or as a container sees them."""
 

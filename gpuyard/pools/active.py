@@ -7,8 +7,9 @@ runs that are placed, and those near the head of the line, are read again.
 import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
+from gpuyard.frozen import frozen
 from gpuyard.plan import fit
 from gpuyard.plan.placement import Resources
 from gpuyard.plan.value import Shape
@@ -30,7 +31,7 @@ LOOK_AHEAD = 16  # queued runs of one kind that are read; those further back cou
 _STEADY_S = 60.0  # a run that seems to stand as it was is still read this often
 
 
-@dataclass(frozen=True)
+@frozen
 class Survey:
     runs: list[Watched] = field(default_factory=list)  # those that need nodes come last, in the order of the line
     abandoned: list[str] = field(default_factory=list)  # runs and sweeps that are half made, and will stay so

@@ -1,9 +1,10 @@
 """Heartbeats: what each node says of itself, and how long it has been silent."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 
+from gpuyard.frozen import frozen
 from gpuyard.plan.placement import Resources
 from gpuyard.runs.liveness import DOUBT_S, Progress
 from gpuyard.share.layout import PoolPaths
@@ -16,7 +17,7 @@ IDLE_BEAT_S = 5.0
 QueueState = Literal["", "waiting", "placed"]  # no run is active; some run needs nodes or stops; none does
 
 
-@dataclass(frozen=True)
+@frozen
 class Gpu:
     index: int
     model: str
@@ -33,7 +34,7 @@ class Gpu:
             object.__setattr__(self, "condition", "unhealthy")
 
 
-@dataclass(frozen=True)
+@frozen
 class Hardware:
     gpus: list[Gpu] = field(default_factory=list)
     cpus: float = 0
@@ -52,7 +53,7 @@ class Hardware:
         return replace(self, gpus=gpus)
 
 
-@dataclass(frozen=True)
+@frozen
 class Beat:
     """`evicted`: the cloud is about to take the node. `leaving`: it takes no new work. `left`: its agent has exited."""
 
@@ -74,7 +75,7 @@ class Beat:
         return self.state, self.queue, self.hardware.problem, gpus, workers
 
 
-@dataclass(frozen=True)
+@frozen
 class Node:
     """A node as one observer knows it."""
 
@@ -102,7 +103,7 @@ class Node:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class _Seen:
     beat: Beat
     since: float  # when this beat was first seen

@@ -1,12 +1,14 @@
 """What a cloud node's time went to. Each node keeps one page a day, which outlives it and the runs."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from gpuyard.frozen import frozen
 
 NO_RUN = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Spent:
     person: str = ""
     boot_s: float = 0
@@ -14,7 +16,7 @@ class Spent:
     idle_s: float = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Page:
     node: str
     pool: str

@@ -1,8 +1,9 @@
 """The records of a cloud node's life: how its boot went, why it failed, and that it is going."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeVar
 
+from gpuyard.frozen import frozen
 from gpuyard.pools.heartbeats import Hardware
 from gpuyard.share.protocol import Share, Span
 from gpuyard.share.records import unseal
@@ -10,7 +11,7 @@ from gpuyard.share.records import unseal
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Boot:
     """Written by the boot script, to the share and the serial console."""
 
@@ -20,7 +21,7 @@ class Boot:
     uptime_s: float = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeFailure:
     """Written by the client that removes a failed node. These bound how often nodes are replaced."""
 
@@ -29,7 +30,7 @@ class NodeFailure:
     log: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Departure:
     """Written by a node before it deletes itself. It takes no work again, so anyone may delete it."""
 

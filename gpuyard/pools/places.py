@@ -2,16 +2,16 @@
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 from gpuyard import wording
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import Plan
 from gpuyard.runs.journal import StoredRun
 
 _NAMED = 3
 
 
-@dataclass(frozen=True)
+@frozen
 class PlaceInLine:
     number: int  # 1 is next
     ahead: str

@@ -1,10 +1,11 @@
 """Admit a pool's runs in the order of its queue. Each gets all its workers or none."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from gpuyard import wording
+from gpuyard.frozen import frozen
 from gpuyard.plan import fit
 from gpuyard.plan.placement import Resources, occupy, place
 from gpuyard.plan.value import Plan, Shape
@@ -14,7 +15,7 @@ from gpuyard.runs.journal import StoredRun
 from gpuyard.runs.transitions import placed_on
 
 
-@dataclass(frozen=True)
+@frozen
 class Wait:
     """`nodes`: the live ones are too few. `turn`: another run waits ahead of it. `room`: it is next."""
 

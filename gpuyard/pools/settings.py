@@ -2,15 +2,16 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
+from gpuyard.frozen import frozen
 from gpuyard.share.layout import PoolPaths
 from gpuyard.share.protocol import Share, read_one
 from gpuyard.share.records import seal, unseal
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     nodes: list[str] | None = None  # the members of a fixed pool; a node that is not among them leaves
     idle_s: float = 600  # with no active run for this long, an agent exits; a cloud's node leaves

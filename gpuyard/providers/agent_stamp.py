@@ -4,18 +4,19 @@ import functools
 import hashlib
 import socket
 import subprocess
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 import gpuyard
 from gpuyard.agent.bundle import bundle, comment_of
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import FEATURES
 from gpuyard.share.records import unseal
 
 _ROOT = Path(gpuyard.__file__).parent.parent
 
 
-@dataclass(frozen=True)
+@frozen
 class AgentStamp:
     checkout: str = ""  # a digest of its host and folder
     changed_at: float = 0

@@ -1,9 +1,10 @@
 """What a provider does for one pool, and what only some pools can do."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
+from gpuyard.frozen import frozen
 from gpuyard.plan.offer import Offer
 from gpuyard.plan.value import Plan, Shape
 from gpuyard.pools.heartbeats import Hardware
@@ -18,7 +19,7 @@ if TYPE_CHECKING:  # importing Fabric is slow
 Warn = Callable[[str], None]
 
 
-@dataclass(frozen=True)
+@frozen
 class Machine:
     """A node as its provider sees it, which it can do also when no agent runs there."""
 
@@ -29,7 +30,7 @@ class Machine:
     simulated: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Check:
     """One finding of `doctor`."""
 
@@ -39,7 +40,7 @@ class Check:
     next_step: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Rate:
     """The price of one kind of node. The names of these fields are JSON that programs read."""
 
@@ -129,7 +130,7 @@ class Priced(Protocol):
         """For a page of the ledger, whose pool may since have left the stack."""
 
 
-@dataclass(frozen=True)
+@frozen
 class JobStanding:
     """Where a run stands with another scheduler."""
 

@@ -62,10 +62,8 @@ class SshPoolClient:
         return self._share
 
     def connect_ahead(self) -> None:
-        for link in self._links.values():
-            link.open_ahead()
-        # While OpenSSH reads its config. Were the caller's imports to compete, the hosts would be asked later.
-        link.dialer.load_client()
+        first, *others = self._links.values()
+        first.open_ahead(*others)
 
     def offer(self) -> Offer:
         found = self._hardware

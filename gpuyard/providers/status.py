@@ -1,11 +1,12 @@
 """A pool's size, and what a client has just done about it."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpuyard import wording
+from gpuyard.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class PoolStatus:
     """The names of these fields are JSON that programs read."""
 

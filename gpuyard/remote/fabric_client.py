@@ -32,6 +32,7 @@ _STALLED_S = 60.0  # how long a link may take no byte
 _WINDOW_BYTES = 8 * 1024 * 1024  # enough for 80 MB/s at 100 ms; a download holds a few times this in memory
 # sshd takes 32 KiB, but paramiko needs a third more CPU time for packets that near a multiple of the page size.
 _PACKET_BYTES = 30 * 1024
+_SMALL_BYTES = 4096
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or its thread prints tracebacks
 
@@ -174,16 +175,23 @@ class FabricConnection(Connection):
 
 
 class _ImpatientSocket:
-    """Paramiko retries a write for ever, and a ProxyCommand on a dead link may neither read nor end."""
-
     def __init__(self, sock: Any) -> None:
         self._sock = sock
-        self.recv = sock.recv
+        is_tcp = isinstance(sock, socket.socket) and sock.family != socket.AF_UNIX
+        self.recv = self._recv_and_acknowledge if is_tcp and hasattr(socket, "TCP_QUICKACK") else sock.recv
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._sock, name)
 
+    def _recv_and_acknowledge(self, size: int) -> bytes:
+        """Until a command runs, sshd holds back a message while its last is not acknowledged, which takes 40 ms."""
+        data: bytes = self._sock.recv(size)
+        if len(data) < _SMALL_BYTES:
+            self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        return data
+
     def send(self, data: bytes) -> int:
+        """Paramiko retries a write for ever, and a ProxyCommand on a dead link may neither read nor end."""
         deadline = time.monotonic() + _STALLED_S
         while time.monotonic() < deadline:
             try:

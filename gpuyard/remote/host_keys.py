@@ -4,14 +4,14 @@ import codecs
 import contextlib
 import os
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
+from gpuyard.frozen import frozen
 from gpuyard.remote.programs import ask
 from gpuyard.remote.route import Route
 
 
-@dataclass(frozen=True)
+@frozen
 class HostKeys:
     trusted: dict[str, str]  # each key in base64, and its type
     revoked: set[str]

@@ -6,7 +6,6 @@ import hashlib
 import os
 import socket
 from collections.abc import Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatch
 
 import paramiko
@@ -14,6 +13,7 @@ from paramiko.agent import AgentSSH
 from paramiko.pkey import PublicBlob
 
 from gpuyard.errors import HostError
+from gpuyard.frozen import frozen
 from gpuyard.remote.failures import Need, NeedsOpenSsh, SignInRefused
 from gpuyard.remote.programs import ask
 from gpuyard.remote.route import Route
@@ -27,7 +27,7 @@ _CLASSES: dict[str, type[paramiko.PKey]] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class _KeyFile:
     path: str
     kind: str = ""  # such as `ssh-rsa` or `ed25519-sk`

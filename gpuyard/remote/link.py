@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gpuyard.agent.bundle import bundle
 from gpuyard.errors import Unreachable
 from gpuyard.remote.connection import Connection
 from gpuyard.remote.dialer import Dialer
@@ -36,9 +37,13 @@ class Link:
         self._lock = threading.Lock()
         self._sessions: _Sessions | None = None
 
-    def open_ahead(self) -> None:
+    def open_ahead(self, *others: "Link") -> None:
         """Start to connect, while the caller does other work. If that fails, the next call raises the error."""
-        self._current()
+        for link in (self, *others):
+            link._current()
+        # The links wait for both. On their own threads, beside the caller's imports, each would take many times longer.
+        self.dialer.load_client()
+        bundle()
 
     def call(self, *request: Any, timeout_s: float = CALL_S) -> Any:
         with self.exchange(timeout_s) as session:

@@ -4,10 +4,11 @@ import os
 import pwd
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from gpuyard.errors import Refused, Unreachable
+from gpuyard.frozen import frozen
 from gpuyard.remote.programs import ask
 from gpuyard.spec.ssh import Host
 
@@ -16,7 +17,7 @@ _MAX_JUMPS = 8
 _OFF = ("no", "false", "none")
 
 
-@dataclass(frozen=True)
+@frozen
 class Route:
     name: str  # as the user wrote it
     arguments: list[str]  # what names the host to `ssh`
@@ -157,7 +158,7 @@ def _settings(name: str, arguments: list[str]) -> list[tuple[str, str]]:
     return [(option.lower(), value) for option, _, value in lines]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Home:
     """OpenSSH takes `~` from the account, and ignores $HOME. Where that has a `.ssh` of its own, gpuyard uses it."""
 

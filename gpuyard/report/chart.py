@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+
+from gpuyard.frozen import frozen
 
 WIDTH, HEIGHT = 440, 250
 LEFT, RIGHT, TOP, BOTTOM = 52, 426, 10, 212
@@ -10,7 +11,7 @@ _LOG_RATIO = 100  # values that span more than this get a logarithmic scale
 _LIMIT = 1e300  # so that the difference of two values is still finite
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     label: str
     colour: int
@@ -18,7 +19,7 @@ class Line:
     superseded: bool = False  # a later attempt followed
 
 
-@dataclass(frozen=True)
+@frozen
 class Chart:
     title: str
     x_label: str

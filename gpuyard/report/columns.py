@@ -4,13 +4,13 @@ import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import compress
 from operator import itemgetter
 from typing import Any
 
 from pydantic_core import from_json
 
+from gpuyard.frozen import frozen
 from gpuyard.runs.metrics import WholeLines, numbers_in
 
 _LINES_A_TABLE = 2000  # few enough to stay in the processor's cache
@@ -20,7 +20,7 @@ _Object = dict[str, Any]
 _Cells = tuple[Sequence[int], list[Any]]  # the rows that have a name, and its values there
 
 
-@dataclass(frozen=True)
+@frozen
 class Column:
     first_row: int  # with a number, finite or not
     rows: Sequence[int]  # those with a finite one
@@ -28,7 +28,7 @@ class Column:
     not_finite: int = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class MetricTable:
     """Some lines of the file, with the numbers that `numbers_in` finds in them."""
 

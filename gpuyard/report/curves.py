@@ -3,8 +3,9 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from gpuyard.frozen import frozen
 from gpuyard.report.columns import Column, MetricTable, tables_in
 from gpuyard.report.series import Series
 from gpuyard.runs.metrics import MAX_NAMES
@@ -13,13 +14,13 @@ _AXES = ("step", "epoch")
 _COUNTERS = (*_AXES, "total_steps")
 
 
-@dataclass(frozen=True)
+@frozen
 class MetricCurve:
     axis: str  # step, epoch or line
     attempts: dict[int, Series] = field(default_factory=lambda: defaultdict(Series))
 
 
-@dataclass(frozen=True)
+@frozen
 class _Axis:
     """Along one table. A row that does not say where it is stays where the one before was."""
 

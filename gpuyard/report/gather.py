@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from gpuyard.client.follow.logs import LineSplitter
 from gpuyard.client.handle import RunHandle
@@ -11,6 +11,7 @@ from gpuyard.client.stack import StackClient
 from gpuyard.client.states import existing
 from gpuyard.client.transfer.download import items_below
 from gpuyard.client.transfer.workdirs import workdirs_of
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import Plan
 from gpuyard.report.curves import MetricCurve, curves_in
 from gpuyard.report.series import Series
@@ -28,7 +29,7 @@ LOG_LINES = 40
 _LOG_BYTES = 16 * 1024
 
 
-@dataclass(frozen=True)
+@frozen
 class NamedRuns:
     plans: list[Plan]
     states: list[RunState]
@@ -36,7 +37,7 @@ class NamedRuns:
     id: str | None  # of the run or the sweep, if only one was named
 
 
-@dataclass(frozen=True)
+@frozen
 class Details:
     curves: dict[str, MetricCurve]
     gpu_busy: dict[str, Series]  # by GPU, over the seconds that the run has run

@@ -1,9 +1,9 @@
 """Order runs by the last value of a metric."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.plan import goals
 from gpuyard.plan.settings import differing, settings_of
 from gpuyard.plan.value import Plan
@@ -14,7 +14,7 @@ from gpuyard.spec.problems import suggest
 _HELD_OUT = {"eval", "test", "val", "valid", "validation"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Goal:
     metric: str
     lowest: bool
@@ -23,7 +23,7 @@ class Goal:
         return f"{self.metric}, {'lowest' if self.lowest else 'highest'} first"
 
 
-@dataclass(frozen=True)
+@frozen
 class Standing:
     plan: Plan
     state: RunState

@@ -2,13 +2,13 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from gpuyard import wording
+from gpuyard.frozen import frozen
 from gpuyard.runs.state import RunState
 
 
-@dataclass(frozen=True)
+@frozen
 class Savings:
     pruned: int
     ran_s: float

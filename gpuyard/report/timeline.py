@@ -1,14 +1,14 @@
 """A run's life as phases: the wait, the start and the work of each attempt, and what the start was made of."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
+from gpuyard.frozen import frozen
 from gpuyard.runs.journal import Attempt, Outcome, Ready, StoredRun
 
 _NOTICEABLE_S = 1.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Phase:
     attempt: int
     name: str  # queued, starting or running; or a stage of a start
@@ -17,7 +17,7 @@ class Phase:
     result: str = ""  # how the attempt ended, on its last phase
 
 
-@dataclass(frozen=True)
+@frozen
 class Start:
     """What an attempt's slowest worker waited for. Its stages may overlap."""
 

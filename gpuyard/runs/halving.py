@@ -6,10 +6,11 @@ score. So whoever is best at the highest step that has a score is never stopped,
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from gpuyard import wording
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import Search
 from gpuyard.runs.journal import Metrics
 
@@ -26,7 +27,7 @@ class Reading(NamedTuple):
     value: float | None  # None: NaN or infinite
 
 
-@dataclass(frozen=True)
+@frozen
 class Clock:
     """Where one source of rows stands."""
 
@@ -45,7 +46,7 @@ class Clock:
         return Clock(step, epoch, total_steps), readings
 
 
-@dataclass(frozen=True)
+@frozen
 class Climb:
     """One trial's way up its rungs."""
 
@@ -90,7 +91,7 @@ def end_name(trial: str, step: float) -> str:
     return f"{trial}_{step!r}_{_END}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Board:
     """What the names in a sweep's folder of scores say."""
 

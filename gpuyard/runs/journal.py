@@ -7,9 +7,10 @@ the run's whole state, and the highest one counts:
     queued -> ended          placed -> queued or ended          queued -> queued, with its turn or in its next pool
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal
 
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import Pins, Plan
 
 Metrics = dict[str, float | None]  # None: the value was NaN or infinite
@@ -30,7 +31,7 @@ Reason = Literal[
 ]
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     reason: Reason
     message: str = ""
@@ -43,7 +44,7 @@ class Outcome:
     extra: dict[str, Any] = field(default_factory=dict, compare=False)  # a later release's fields, here and below
 
 
-@dataclass(frozen=True)
+@frozen
 class Attempt:
     """An attempt that is over."""
 
@@ -63,7 +64,7 @@ class Attempt:
     extra: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Move:
     """A run has left one pool of its list for the next."""
 
@@ -73,7 +74,7 @@ class Move:
     extra: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     phase: Literal["queued", "placed", "stopping", "ended"] = "queued"
     number: int = 0
@@ -96,7 +97,7 @@ class Step:
     extra: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
-@dataclass(frozen=True)
+@frozen
 class Held:
     """A worker has its GPUs and ports."""
 
@@ -106,7 +107,7 @@ class Held:
     warning: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Stage:
     """A part of a worker's start, or of its node's, by that node's time of day."""
 
@@ -115,7 +116,7 @@ class Stage:
     ended_at: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Ready:
     """A worker has its code, inputs and image, and reaches its peers. All start when all are ready."""
 
@@ -131,7 +132,7 @@ class Ready:
         return cls(pins.image, pins.image_source, packages=pins.packages)
 
 
-@dataclass(frozen=True)
+@frozen
 class Backtraces:
     """Where a stalled worker stands."""
 
@@ -140,7 +141,7 @@ class Backtraces:
     tail: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Exit:
     """A worker is gone, and so are its processes.
 
@@ -167,7 +168,7 @@ class Exit:
     failures_before: int = 0  # how many other ranks were known to have failed; this orders them without a clock
 
 
-@dataclass(frozen=True)
+@frozen
 class Cancel:
     by: str
 
@@ -176,7 +177,7 @@ class Cancel:
         return Outcome("cancelled", f"Cancelled by {self.by}.")
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredRun:
     """All that the share says about a run. Workers' records are those of the current placement, by rank."""
 

@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpuyard import wording
 from gpuyard.engines import signs
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import Keep
 from gpuyard.share.protocol import Entry
 
@@ -19,7 +20,7 @@ _CACHE_NAME = re.compile(
 _CACHE_SIGNS = frozenset(["pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"])
 
 
-@dataclass(frozen=True)
+@frozen
 class KeptIndex:
     """Written before the files, so that a fetch can name those that a lost node never saved."""
 

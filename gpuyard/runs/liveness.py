@@ -1,8 +1,9 @@
 """How a run's workers are doing, and how long their node may be silent."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, Protocol
 
+from gpuyard.frozen import frozen
 from gpuyard.runs.journal import Metrics
 
 DOUBT_S = 12.0  # silent for this long, a node gets no new work
@@ -12,7 +13,7 @@ LOST_S = 35.0  # silent for this long, its peers retry them. The margin covers s
 WorkerPhase = Literal["waiting", "preparing", "setup", "running", "stopping"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Progress:
     """How one worker is doing."""
 

@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpuyard.engines import signs
+from gpuyard.frozen import frozen
 from gpuyard.runs.journal import Backtraces, Outcome
 
 PROCESS_MARK = "Process "  # starts each process in a dump, as it does in py-spy's
@@ -15,7 +16,7 @@ _PY_SPY_FRAME = re.compile(r"^\s+(?P<function>\S+) \((?P<file>.+):(?P<line>\d+)\
 _LIBRARY = re.compile(r"/(?:site|dist)-packages/|/lib/python3|^<")
 
 
-@dataclass(frozen=True)
+@frozen
 class Frame:
     file: str
     line: int
@@ -25,7 +26,7 @@ class Frame:
         return f"{self.file}:{self.line} in {self.function}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Position:
     own: Frame  # the innermost frame of the user's own code
     waits: bool  # it is inside a framework, where a worker waits for its peers

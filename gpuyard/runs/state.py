@@ -1,11 +1,12 @@
 """A run as users see it. The names of these fields are the JSON that programs read, so they never change."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import datetime, timezone
 from typing import Literal
 
 from gpuyard import wording
+from gpuyard.frozen import frozen
 from gpuyard.runs.journal import Metrics, Outcome, StoredRun
 from gpuyard.runs.liveness import DOUBT_S, NodeNews, Progress
 from gpuyard.runs.metrics import best_of
@@ -16,7 +17,7 @@ State = Literal["queued", "starting", "running", "succeeded", "failed", "cancell
 _NOTICE_S = 120.0  # how long a rank may be quiet beside active ones before that is worth a warning
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkerState:
     rank: int
     node: str
@@ -25,7 +26,7 @@ class WorkerState:
     detail: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class AttemptState:
     attempt: int
     nodes: list[str]
@@ -38,7 +39,7 @@ class AttemptState:
     usd_per_hour: float = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Cost:
     """An estimate, from the time that nodes booked to a run."""
 
@@ -48,7 +49,7 @@ class Cost:
     idle_usd: float = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class RunState:
     id: str
     name: str

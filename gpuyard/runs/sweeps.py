@@ -1,14 +1,15 @@
 """A sweep's record: which runs belong to it, and what their values were drawn from."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
+from gpuyard.frozen import frozen
 from gpuyard.share import layout
 from gpuyard.share.protocol import Share, read_one
 from gpuyard.share.records import unseal
 
 
-@dataclass(frozen=True)
+@frozen
 class Sweep:
     id: str
     trials: list[str]

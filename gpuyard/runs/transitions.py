@@ -1,9 +1,10 @@
 """Every step that a run can take, and so every way in which it can end. Pure, so that agents and clients all agree."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from gpuyard import wording
+from gpuyard.frozen import frozen
 from gpuyard.runs.journal import Attempt, Move, Outcome, Step, StoredRun
 from gpuyard.runs.liveness import LOST_S, NodeNews, Progress
 from gpuyard.runs.metrics import best_of
@@ -18,7 +19,7 @@ MAX_EVICTIONS = 3  # from one pool, of a run that has another to go to
 _ENDINGS = {"failed": "has failed", "cancelled": "was cancelled", "removed": "has been removed"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Watched:
     """A run, with times on the observer's own clock."""
 

@@ -1,10 +1,10 @@
 """What a new project's Azure stacks are filled in with."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.spec.azure import AzureStack
 from gpuyard.spec.azure.readiness import cautions, require_deployable
 from gpuyard.spec.encoding import read_text
@@ -23,7 +23,7 @@ _OPTIONS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Answers:
     region: str = "eastus"
     size: str = "Standard_NC4as_T4_v3"

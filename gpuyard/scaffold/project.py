@@ -4,13 +4,14 @@ import json
 import os
 import re
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 import jinja2
 
 from gpuyard.client.git import repository_of
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.scaffold.azure import POOL
 from gpuyard.scaffold.source import FOLDER, Source
 from gpuyard.spec.json_schema import SCHEMAS
@@ -23,7 +24,7 @@ _SCHEMA_LINE = re.compile(rb"\A# yaml-language-server:.*\n")
 _NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Written:
     created: list[str] = field(default_factory=list)
     kept: list[str] = field(default_factory=list)

@@ -3,19 +3,19 @@
 import json
 import os
 import re
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 
 FOLDER = "ci"
 REQUIREMENTS = f"{FOLDER}/requirements.txt"
 _FORM = "a git URL like git+https://HOST/PATH@COMMIT, or a wheel's path or URL"
 
 
-@dataclass(frozen=True)
+@frozen
 class Source:
     requirement: str = ""  # a line for pip; empty if the user must fill it in
     wheel: Path | None = None  # to be copied into the project

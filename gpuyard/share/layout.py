@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from gpuyard.frozen import frozen
 
 AGENTS = "agents"
 HISTORY = "history"
@@ -141,7 +142,7 @@ def key_record(key: str) -> str:
     return f"{key_claim(key)}/runs.json"
 
 
-@dataclass(frozen=True)
+@frozen
 class PoolPaths:
     pool: str
 
@@ -235,7 +236,7 @@ class PoolPaths:
         return f"{self.slurm}/{job_name}.{index}.log"
 
 
-@dataclass(frozen=True)
+@frozen
 class SweepPaths:
     sweep: str
 
@@ -258,7 +259,7 @@ class SweepPaths:
         return f"{self.folder}/scores"
 
 
-@dataclass(frozen=True)
+@frozen
 class RunPaths:
     run: str
 

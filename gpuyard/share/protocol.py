@@ -1,8 +1,9 @@
 """What can be done with a share, however it is reached. Paths are relative, with `/`."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
+
+from gpuyard.frozen import frozen
 
 CHUNK_BYTES = 1024 * 1024
 CACHED_S = 5.0  # what one host writes, the others see within this time
@@ -21,7 +22,7 @@ class Answer(NamedTuple):
     asked_at: float
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     """One thing below a folder. `other` is a device, pipe or socket, or what may not be read."""
 
@@ -33,14 +34,14 @@ class Entry:
     target: str = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Upload:
     path: str
     size: int
     chunks: Callable[[], Iterable[bytes]]  # called again if the transfer has to start over
 
 
-@dataclass(frozen=True)
+@frozen
 class FileEnd:
     """Ends one file of a download. The sum is of the whole file, or None if the transport checked each piece."""
 

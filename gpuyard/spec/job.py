@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -16,6 +15,7 @@ from pydantic import (
 )
 
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.spec.document import Document, load_document
 from gpuyard.spec.job_results import CheckpointFolders, KeepPatterns, MetricPattern
 from gpuyard.spec.job_search import MAX_SWEEP, SearchFields, SweepValues
@@ -221,7 +221,7 @@ class Job(Model):
         return self
 
 
-@dataclass(frozen=True)
+@frozen
 class JobFile:
     """A job whose paths are absolute, with the document that can place a later problem on its line."""
 

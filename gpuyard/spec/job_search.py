@@ -1,11 +1,11 @@
 """The fields of a job that make it many runs: `sweep` and `search`."""
 
 import math
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator, WithJsonSchema
 
+from gpuyard.frozen import frozen
 from gpuyard.spec.problems import suggest
 from gpuyard.spec.schema import FieldError, Model, Text, choice
 
@@ -15,7 +15,7 @@ _SCALES = ("uniform", "log_uniform")
 _FORMS = "a list, like `[2, 4]`, or a range, like `{uniform: [0, 0.5]}` or `{log_uniform: [1e-5, 1e-2]}`"
 
 
-@dataclass(frozen=True)
+@frozen
 class Range:
     scale: str
     low: float

@@ -2,20 +2,20 @@
 
 import difflib
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 
 FieldPath = tuple[str | int, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     file: str
     line: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Problem:
     place: Place
     path: FieldPath

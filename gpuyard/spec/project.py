@@ -2,10 +2,10 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.spec.document import Blank, load_document
 from gpuyard.spec.local import LocalStack
 from gpuyard.spec.problems import SpecError, suggest
@@ -16,7 +16,7 @@ PROJECT_VARIABLE = "GPUYARD_PROJECT"
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 
 
-@dataclass(frozen=True)
+@frozen
 class Project:
     name: str
     root: Path
@@ -27,7 +27,7 @@ class Project:
         return {path.stem.removeprefix("Pulumi."): path for path in paths}
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """The stack that a command acts on."""
 

@@ -2,13 +2,14 @@
 
 import operator
 import re
-from dataclasses import dataclass
+
+from gpuyard.frozen import frozen
 
 _TESTS = {"<=": operator.le, ">=": operator.ge, "==": operator.eq, "<": operator.lt, ">": operator.gt}
 _FORM = re.compile(r"\s*(<=|>=|==|<|>)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*")
 
 
-@dataclass(frozen=True)
+@frozen
 class Requirement:
     sign: str
     bound: str

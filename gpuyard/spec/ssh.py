@@ -1,18 +1,18 @@
 """The stack of provider `ssh`: hosts that you already have."""
 
 import re
-from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from gpuyard.frozen import frozen
 from gpuyard.spec.pool import MAX_NODES, BaseStack, OwnPool
 from gpuyard.spec.schema import ONE_OR_MANY, FieldError, Label, Model, Text, matching
 
 _HOST = re.compile(r"(?:(?P<user>\w[\w.@\\-]*)@)?(?:(?P<name>\w[\w.-]*)|\[(?P<v6>[0-9a-fA-F:.]+)\])(?::(?P<port>\d+))?")
 
 
-@dataclass(frozen=True)
+@frozen
 class Host:
     name: str
     user: str | None = None

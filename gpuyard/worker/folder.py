@@ -1,9 +1,10 @@
 """A worker's folder on its node, and the records by which the agent and the supervisor talk through it."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from gpuyard.frozen import frozen
 from gpuyard.node.home import Home, NodeConfig
 from gpuyard.plan.seat import Peer
 from gpuyard.plan.value import Plan
@@ -28,7 +29,7 @@ class WorkerKey(NamedTuple):
         return f"{self.run}.{self.placement}.{self.rank}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Assignment:
     """Written once by the agent. The secrets go by a pipe, and are not in it."""
 
@@ -60,7 +61,7 @@ class Assignment:
         return Home(Path(self.task_home or self.config.home))
 
 
-@dataclass(frozen=True)
+@frozen
 class Orders:
     """From the agent. A worker waits for `peers`, prepares, and waits for `go`."""
 
@@ -71,7 +72,7 @@ class Orders:
     stop: Literal["", "gently", "with_checkpoint", "at_once"] = ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Status:
     """From the supervisor. Times are on the node's monotonic clock."""
 
@@ -83,14 +84,14 @@ class Status:
     ended: float = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class SyncedFiles:
     """The size and time of modification of each file that an edit has put into the working folder."""
 
     stamps: dict[str, list[int]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class WorkerFolder:
     root: Path
 

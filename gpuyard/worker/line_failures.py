@@ -3,9 +3,9 @@
 import contextlib
 import mmap
 import re
-from dataclasses import dataclass
 
 from gpuyard import wording
+from gpuyard.frozen import frozen
 from gpuyard.plan.scripts import command_script
 from gpuyard.plan.value import Plan
 from gpuyard.worker.folder import WorkerFolder
@@ -17,7 +17,7 @@ _MAX_BYTES = 1024 * 1024  # a loop may note the same line again and again
 _NOTE = re.compile(rb"^(setup|command) (line|pipeline|doubtful) (\d{1,9}) (\d{1,3}) ([01])$", re.MULTILINE)
 
 
-@dataclass(frozen=True)
+@frozen
 class LineFailure:
     part: str  # setup or command
     in_pipeline: bool

@@ -1,8 +1,9 @@
 """What the scheduler does next, as a pure function of what it knows."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from gpuyard.frozen import frozen
 from gpuyard.pools.heartbeats import Node
 from gpuyard.pools.inbox import Notice
 from gpuyard.pools.scheduler import placements
@@ -10,7 +11,7 @@ from gpuyard.runs.journal import Step, StoredRun
 from gpuyard.runs.transitions import Watched, next_step, worker_progress
 
 
-@dataclass(frozen=True)
+@frozen
 class Moves:
     steps: list[tuple[StoredRun, Step]] = field(default_factory=list)
     placements: list[tuple[StoredRun, Step]] = field(default_factory=list)  # each assumes the ones before it

@@ -1,13 +1,14 @@
 """Look at the whole pool, and carry out what the scheduler decides."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeVar
 
 from gpuyard.agent.actions import take_step
 from gpuyard.agent.heartbeat import Heartbeat
 from gpuyard.agent.scheduling.decide import Moves, decide_for_pool, is_steady
 from gpuyard.agent.scheduling.duty import Duty
+from gpuyard.frozen import frozen
 from gpuyard.pools.active import LOOK_AHEAD, ActiveRuns
 from gpuyard.pools.heartbeats import Beat, Node, NodeWatch, QueueState
 from gpuyard.pools.inbox import Notice
@@ -26,7 +27,7 @@ _NOTICE_S = 10.0  # after which one that had no effect is sent again
 _EAGER_S = 1.5
 
 
-@dataclass(frozen=True)
+@frozen
 class PoolPicture:
     """What a node knows of its pool. Only the scheduler knows the runs and the nodes."""
 

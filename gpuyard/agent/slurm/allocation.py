@@ -5,10 +5,10 @@ import os
 import re
 import socket
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.errors import HostError
+from gpuyard.frozen import frozen
 from gpuyard.node import network
 from gpuyard.node.home import home_in
 from gpuyard.plan.value import Plan
@@ -28,7 +28,7 @@ _MPI_WITHOUT_SLURM = {f"{library}_MCA_{part}": "^slurm" for library in ("OMPI", 
 _MPI_WITHOUT_SLURM |= {"HYDRA_LAUNCHER": "fork", "HYDRA_RMK": "user"}
 
 
-@dataclass(frozen=True)
+@frozen
 class GivenGpus:
     indexes: list[int]  # as the node counts them
     cuda_devices: list[str]  # as CUDA must be told, which under cgroups is another count

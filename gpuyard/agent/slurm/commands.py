@@ -6,9 +6,9 @@ import os
 import re
 import subprocess
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 from gpuyard.errors import HostError
+from gpuyard.frozen import frozen
 
 DEADLINE_S = 60.0  # a busy controller takes this long, and Slurm's own commands give up at about that time
 
@@ -19,7 +19,7 @@ _JOB_FIELDS = ("JobArrayID", "ArrayTaskID", "State", "RestartCnt", "PreemptTime"
 _PERSONAL = ("SQUEUE_", "SINFO_", "SCANCEL_", "SACCT_", "SLURM_TIME_FORMAT")
 
 
-@dataclass(frozen=True)
+@frozen
 class SlurmJob:
     """One job, or one member of an array."""
 

@@ -10,12 +10,13 @@ import re
 import subprocess
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from gpuyard.agent.slurm import commands
 from gpuyard.agent.slurm.scripts import batch_script
 from gpuyard.agent.slurm.waits import JobWait
 from gpuyard.errors import HostError, Refused
+from gpuyard.frozen import frozen
 from gpuyard.share import layout
 from gpuyard.share.disk import DiskShare
 from gpuyard.share.protocol import Span, read_one
@@ -35,7 +36,7 @@ _PASSED_ON = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class PoolBatch:
     """All that it takes to submit a run to one pool."""
 
@@ -53,7 +54,7 @@ class PoolBatch:
         return self.cluster in ("", commands.cluster())
 
 
-@dataclass(frozen=True)
+@frozen
 class Batch(PoolBatch):
     """All that it takes to submit a run, and to submit it again, also to the pools that it may move to."""
 
@@ -68,7 +69,7 @@ class Batch(PoolBatch):
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class Handover:
     batch: Batch
     name: str  # of its job
@@ -80,7 +81,7 @@ class Handover:
         return layout.PoolPaths(self.batch.pool).slurm_log(self.name, str(self.index))
 
 
-@dataclass(frozen=True)
+@frozen
 class Turn:
     """A run's last one. Its records are absent while they are being written, and its job until Slurm has answered."""
 

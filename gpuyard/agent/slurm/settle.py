@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from gpuyard.agent.slurm import alarm, chains, closing, commands, dispatch, endings, handover
@@ -11,6 +11,7 @@ from gpuyard.agent.slurm.chains import QueuedRuns
 from gpuyard.agent.slurm.commands import SlurmJob
 from gpuyard.agent.slurm.handover import Turn
 from gpuyard.errors import GpuyardError, Refused
+from gpuyard.frozen import frozen
 from gpuyard.pools.active import ActiveRuns
 from gpuyard.pools.run_watch import sweep_cancellers
 from gpuyard.runs.journal import Cancel, Step, StoredRun
@@ -25,7 +26,7 @@ from gpuyard.share.secrets import ShareSecrets
 UNANSWERED_S = commands.DEADLINE_S + 10  # a turn that has no job after this long was left by a process that died
 
 
-@dataclass(frozen=True)
+@frozen
 class Findings:
     jobs: dict[str, SlurmJob] = field(default_factory=dict)  # the live ones, by run
     unsent: dict[str, int] = field(default_factory=dict)  # runs that no job serves, each with its last turn

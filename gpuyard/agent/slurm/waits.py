@@ -1,14 +1,16 @@
 """What a job waits for in Slurm's queue besides nodes, and how `sbatch` is told so."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from gpuyard.frozen import frozen
 
 _DEPENDENCY = ("--dependency=", "-d")
 _FIRST_PAUSE_S = 15
 _LONGEST_PAUSE_S = 900
 
 
-@dataclass(frozen=True)
+@frozen
 class JobWait:
     jobs: list[str] = field(default_factory=list)  # which must have ended, in whatever way
     pause_s: int = 0

@@ -39,7 +39,7 @@ def dev(
     from gpuyard.cli.views.runs import show_summary
     from gpuyard.client.attach import dev as workers
     from gpuyard.client.handle import RunHandle
-    from gpuyard.client.transfer.fetch import check_destination
+    from gpuyard.client.transfer.destination import check_destination
     from gpuyard.share.records import to_data
     from gpuyard.spec.units import parse_duration
 

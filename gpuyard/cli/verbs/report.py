@@ -22,7 +22,7 @@ def report(
     import webbrowser
 
     from gpuyard.cli.attach import open_stack
-    from gpuyard.client.transfer.fetch import default_parent
+    from gpuyard.client.transfer.destination import default_parent
     from gpuyard.report.gather import find_named_runs
     from gpuyard.report.page import write_report
     from gpuyard.report.ranking import choose_goal

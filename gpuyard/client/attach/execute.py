@@ -8,12 +8,12 @@ import signal
 import subprocess
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from multiprocessing.pool import ThreadPool
 
 from gpuyard.client.follow.logs import LineSplitter
 from gpuyard.client.stack import StackClient
 from gpuyard.errors import HostError, Refused
+from gpuyard.frozen import frozen
 from gpuyard.node.commands import TIMED_OUT
 from gpuyard.providers.base import PoolClient
 from gpuyard.spec.problems import suggest
@@ -21,7 +21,7 @@ from gpuyard.spec.problems import suggest
 UNREACHABLE = 255
 
 
-@dataclass(frozen=True)
+@frozen
 class Address:
     pool: PoolClient
     node: str

@@ -5,11 +5,11 @@ import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
 
 from gpuyard.client.attach.workers import LOOK_S, LiveWorker, check_choice, ended_refusal, look_at, reach
 from gpuyard.client.handle import RunHandle
 from gpuyard.errors import HostError, Refused, Unreachable
+from gpuyard.frozen import frozen
 from gpuyard.remote.connection import Address
 from gpuyard.remote.here import ThisHost
 from gpuyard.remote.tunnel import Tunnel
@@ -19,7 +19,7 @@ _QUIET_LOOKS = 3  # before it says what it waits for
 _SETTLED_LOOK_S = 2.0
 
 
-@dataclass(frozen=True)
+@frozen
 class Forwarded:
     """Where the worker's port can be reached. One on this host may need no tunnel."""
 

@@ -4,12 +4,12 @@ import contextlib
 import shlex
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.client.handle import RunHandle
 from gpuyard.client.states import read_run
 from gpuyard.errors import HostError, Refused, Unreachable
+from gpuyard.frozen import frozen
 from gpuyard.node.home import Home
 from gpuyard.pools.heartbeats import Beat
 from gpuyard.providers.base import Brokered, PoolClient
@@ -31,7 +31,7 @@ _BEAT_TRIES = 20  # a heartbeat is rewritten in place
 _NO_RELAY = 70  # an exit status
 
 
-@dataclass(frozen=True)
+@frozen
 class LiveWorker:
     name: str  # for messages
     node: str

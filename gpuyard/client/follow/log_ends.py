@@ -1,10 +1,10 @@
 """Find where the last lines of a run's logs begin, without reading the logs whole."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from gpuyard import wording
 from gpuyard.client.listener import Listener
+from gpuyard.frozen import frozen
 from gpuyard.runs.journal import StoredRun
 from gpuyard.share.chunks import read_chunks
 from gpuyard.share.layout import RunPaths
@@ -16,7 +16,7 @@ _FIRST_BYTES = 16 * 1024
 _SEARCH_BYTES = 16 * CHUNK_BYTES
 
 
-@dataclass(frozen=True)
+@frozen
 class LogStart:
     attempt: int
     offsets: dict[int, int]  # by rank

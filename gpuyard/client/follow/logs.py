@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from gpuyard.client.batches import batches
 from gpuyard.client.follow.log_ends import LogStart
 from gpuyard.client.listener import Listener, LogLine
+from gpuyard.frozen import frozen
 from gpuyard.providers.base import Billed
 from gpuyard.runs.journal import Metrics, StoredRun
 from gpuyard.runs.metrics import MetricsParser, without
@@ -62,7 +63,7 @@ class _Metrics:
         return self.parser.feed(data or b"")
 
 
-@dataclass(frozen=True)
+@frozen
 class _Pieces:
     """What one read has found."""
 

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from gpuyard.client.git import git, repository_of
 from gpuyard.client.snapshot.ignore_file import IgnoreFile, Warn, read_gitignore, read_gpuyardignore
+from gpuyard.frozen import frozen
 
 
 def _verdict(files: tuple[IgnoreFile, ...], path: str, is_folder: bool) -> bool | None:
@@ -17,7 +18,7 @@ def _verdict(files: tuple[IgnoreFile, ...], path: str, is_folder: bool) -> bool 
     return None
 
 
-@dataclass(frozen=True)
+@frozen
 class _Rules:
     warn: Warn
     any_case: bool = False  # git's core.ignoreCase

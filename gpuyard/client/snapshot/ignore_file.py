@@ -9,12 +9,12 @@ import json
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 
 Warn = Callable[[str], None]
 
@@ -40,7 +40,7 @@ _CLASSES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class IgnoreFile:
     folder: str  # ends in a slash
     patterns: list[tuple[re.Pattern[str], bool]]  # the last line first

@@ -7,7 +7,6 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard import wording
@@ -16,6 +15,7 @@ from gpuyard.client.snapshot.ignore import kept_files
 from gpuyard.client.snapshot.source_file import SourceFile, link_target
 from gpuyard.client.snapshot.sums import Sums
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import Input, Snapshot
 from gpuyard.share import packs
 from gpuyard.share.protocol import CHUNK_BYTES
@@ -29,7 +29,7 @@ _FILES_A_PACK = 256  # on average
 _READERS = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class Pack:
     header: bytes
     files: list[SourceFile]

@@ -1,10 +1,10 @@
 """`--key`: of all submissions with one key, the first makes the runs and the others attach to them."""
 
 import time
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpuyard.client.stack import Selection, StackClient, read_plans
+from gpuyard.frozen import frozen
 from gpuyard.pools.gates import clear_gate
 from gpuyard.providers.base import PoolClient
 from gpuyard.share import layout
@@ -15,7 +15,7 @@ KEY_PATIENCE_S = 20.0  # for the client that has claimed a key to get any furthe
 _LOOK_S = 0.2
 
 
-@dataclass(frozen=True)
+@frozen
 class KeyRecord:
     runs: list[str]
 

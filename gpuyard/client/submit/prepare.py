@@ -4,12 +4,11 @@ import os
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from gpuyard.client.caller import caller_name, project_name
 from gpuyard.client.git import revision
-from gpuyard.client.snapshot.dockerfile import files_read_by
 from gpuyard.client.snapshot.packer import Pack, Packer
 from gpuyard.client.stack import Selection, StackClient, read_plans
 from gpuyard.client.submit.chain import pools_that_see, with_ids_in_settings, with_whole_ids
@@ -22,6 +21,7 @@ from gpuyard.client.submit.resume import (
 )
 from gpuyard.engines.registry import BLANK_FIELDS, ENGINES
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.plan.arguments import with_arguments
 from gpuyard.plan.build import Submission, make_plans
 from gpuyard.plan.pool_choice import choose_pools
@@ -40,7 +40,7 @@ from gpuyard.spec.project import job_file
 SAMPLE_JOB = Path(__file__).parents[2] / "payload" / "jobs" / "sample.yaml"
 
 
-@dataclass(frozen=True)
+@frozen
 class Prepared:
     selection: Selection
     packs: dict[str, Pack]
@@ -139,14 +139,18 @@ def prepare_job(
         client.listener.warn(fault)
 
     client.listener.phase("Reading the inputs")
-    dockerfile = Path(job.build) if job.build and any(offer.runtime == "docker" for offer in offers) else None
+    uploads, build_context = {name: packer.input(name, Path(place)) for name, place in local.items()}, None
+    if job.build and any(offer.runtime == "docker" for offer in offers):
+        from gpuyard.client.snapshot.dockerfile import files_read_by
+
+        build_context = packer.code(Path(job.build).parent, leave_out, files_read_by(Path(job.build)))
     submission = Submission(
         client.target.name,
         token=token,
         origin=origin,
         code=snapshot,
-        uploads={name: packer.input(name, Path(place)) for name, place in local.items()},
-        build_context=packer.code(dockerfile.parent, leave_out, files_read_by(dockerfile)) if dockerfile else None,
+        uploads=uploads,
+        build_context=build_context,
         key=key,
         resumes=resumed.id if resumed else None,
         ignored=packer.ignored,

@@ -4,13 +4,13 @@ import functools
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from gpuyard.client.stack import StackClient
 from gpuyard.client.transfer.differences import differing_files
 from gpuyard.client.transfer.download import Download, items_below
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.share import layout
 from gpuyard.share.protocol import CHUNK_BYTES, Entry, Share, Upload
 from gpuyard.spec.problems import suggest
@@ -19,7 +19,7 @@ from gpuyard.spec.problems import suggest
 _NOT_ON_SMB = re.compile(r'[\x00-\x1f\ud800-\udfff"\\:|<>*?]|[. ]$|^(CON|PRN|AUX|NUL|COM\d|LPT\d|CLOCK\$)$', re.I)
 
 
-@dataclass(frozen=True)
+@frozen
 class SharePlace:
     share: Share
     share_name: str
@@ -29,7 +29,7 @@ class SharePlace:
         return f"{self.share_name}/{self.path}".rstrip("/")
 
 
-@dataclass(frozen=True)
+@frozen
 class Listed:
     name: str
     kind: str

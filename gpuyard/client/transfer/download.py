@@ -4,18 +4,18 @@ import hashlib
 import os
 import posixpath
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from gpuyard.client.batches import batches
 from gpuyard.client.listener import Listener
 from gpuyard.errors import HostError, Refused
+from gpuyard.frozen import frozen
 from gpuyard.share.protocol import CHUNK_BYTES, Entry, FileEnd, Share, Span
 
 _BATCH = 2000  # files a request
 
 
-@dataclass(frozen=True)
+@frozen
 class Item:
     source: str  # on the share
     name: str  # within the folder

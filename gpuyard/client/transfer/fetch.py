@@ -4,50 +4,35 @@ import contextlib
 import json
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from gpuyard import wording
 from gpuyard.client.listener import Listener
 from gpuyard.client.stack import Selection
 from gpuyard.client.transfer.code import CODE, fetch_code
+from gpuyard.client.transfer.destination import check_destination, default_parent
 from gpuyard.client.transfer.download import Download, Item, items_below
 from gpuyard.client.transfer.include import Include
 from gpuyard.client.transfer.previous import move_aside
 from gpuyard.client.transfer.workdirs import WORKDIR, results_below, workdirs_of
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import Plan
 from gpuyard.runs.state import RunState
 from gpuyard.share.layout import RunPaths
 from gpuyard.share.protocol import Share
 from gpuyard.share.records import FORMAT, to_data
 
-DEFAULT_PARENT = Path("artifacts")
 _PARTS = ("output", "logs", "checkpoints", "metrics.jsonl", "run.json")
 
 
-@dataclass(frozen=True)
+@frozen
 class Wanted:
     checkpoints: bool = False
     attempt: int | None = None  # None: the last
     code: bool = False
     include: Include | None = None  # None: all results
-
-
-def check_destination(out: Path | None) -> None:
-    """Before a run is started, so that hours of training do not end in a folder that cannot be written."""
-    folder = (out or DEFAULT_PARENT).absolute()
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        why = "is not writable" if nearest.is_dir() else "is not a folder"
-        raise Refused(f"Cannot fetch into {folder}: {nearest} {why}.", next_step="Choose another folder with --out.")
-
-
-def default_parent() -> Path:
-    if not DEFAULT_PARENT.exists():
-        DEFAULT_PARENT.mkdir(exist_ok=True)
-        (DEFAULT_PARENT / ".gitignore").write_text("# Keeps results out of git, and out of code snapshots.\n*\n")
-    return DEFAULT_PARENT
 
 
 def fetch(

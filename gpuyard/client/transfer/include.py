@@ -3,13 +3,13 @@
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from gpuyard.client.transfer.download import Item
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Include:
     """In git's syntax. A pattern may start at the fetched folder, or inside `output/`, `workdir/` and the like."""
 

@@ -2,10 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from gpuyard import wording
 from gpuyard.client.transfer.download import Item, items_below
+from gpuyard.frozen import frozen
 from gpuyard.plan.value import Plan
 from gpuyard.runs import kept
 from gpuyard.share import layout
@@ -16,7 +17,7 @@ from gpuyard.share.records import unseal
 WORKDIR = re.compile(r"workdir(-\d+)?")
 
 
-@dataclass(frozen=True)
+@frozen
 class Workdirs:
     items: list[Item] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

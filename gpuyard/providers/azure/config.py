@@ -1,15 +1,15 @@
 """What the stack's file says of one Azure pool."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
+from gpuyard.frozen import frozen
 from gpuyard.plan.placement import Resources
 from gpuyard.spec.azure import AzurePool, AzureStack, Names, VmSize
 
 USABLE_MEMORY = 0.93  # of a size's; the kernel keeps the rest, and a job that asked for it would never be placed
 
 
-@dataclass(frozen=True)
+@frozen
 class PoolConfig:
     name: str
     stack: AzureStack

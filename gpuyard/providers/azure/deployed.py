@@ -1,8 +1,7 @@
 """On Azure the deployed stack counts. A client's stack file may be older, or not yet deployed."""
 
-from dataclasses import dataclass
-
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.providers.azure.scaling.values import Deployment
 from gpuyard.spec.azure import AzureStack
 from gpuyard.spec.azure.pool_tags import HAS_VAULT, settings_in, settings_of
@@ -10,7 +9,7 @@ from gpuyard.spec.azure.pool_tags import HAS_VAULT, settings_in, settings_of
 NEXT_STEP = "Update your checkout. If your file is the newer, run `gpuyard up`."
 
 
-@dataclass(frozen=True)
+@frozen
 class Deployed:
     stack: AzureStack
     differences: list[str]  # the fields that the file has otherwise

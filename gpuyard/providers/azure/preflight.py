@@ -5,10 +5,10 @@ import fnmatch
 import ipaddress
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from gpuyard import wording
 from gpuyard.errors import GpuyardError
+from gpuyard.frozen import frozen
 from gpuyard.providers.azure.config import PoolConfig
 from gpuyard.providers.azure.failures import JOIN_THE_TEAM, Forbidden
 from gpuyard.providers.azure.scaling import obstacles
@@ -30,7 +30,7 @@ NEEDED_ACTIONS = (
 _READER = "It takes Reader on the subscription. Without it, Azure says so only when the pool grows."
 
 
-@dataclass(frozen=True)
+@frozen
 class Subject:
     """What is checked. The share and the vault are opened by their own checks, which report a failure."""
 

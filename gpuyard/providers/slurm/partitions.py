@@ -1,10 +1,10 @@
 """A pool's nodes and limits, from one answer of `sinfo`."""
 
 import re
-from dataclasses import dataclass
 
 from gpuyard.agent.slurm.commands import seconds
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.plan.placement import Resources
 from gpuyard.pools.heartbeats import Gpu, Hardware
 from gpuyard.providers.base import Machine
@@ -19,7 +19,7 @@ _MARKS = {"*": "not responding", "~": "powered down", "#": "powering up", "%": "
 _IN_SERVICE = {"idle": "idle", "planned": "idle", "allocated": "busy", "mixed": "busy", "completing": "busy"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Partitions:
     """Those of one pool, taken together. A limit is the most that any of them allows, and None if one has none."""
 

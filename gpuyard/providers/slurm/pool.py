@@ -64,7 +64,6 @@ class SlurmPoolClient:
 
     def connect_ahead(self) -> None:
         self._link.open_ahead()
-        self._link.dialer.load_client()
 
     def offer(self) -> Offer:
         return Offer(self.name, self._pool.runtime, self._partitions.per_node, waits_are_long=True)

@@ -3,12 +3,13 @@
 Most are an SDK's default. A test compares this table with the pinned SDKs, and with the versions in our own requests.
 """
 
-from dataclasses import dataclass
 from datetime import date
 from typing import Literal
 
+from gpuyard.frozen import frozen
 
-@dataclass(frozen=True)
+
+@frozen
 class Api:
     caller: Literal["pulumi", "client", "node"]
     service: str

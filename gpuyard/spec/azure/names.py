@@ -5,10 +5,10 @@ These names are a stored format: a changed one would replace the resource.
 
 import hashlib
 import re
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from gpuyard.errors import Refused
+from gpuyard.frozen import frozen
 from gpuyard.spec.azure.stack import AzureStack
 from gpuyard.spec.azure.storage import WORK_SHARE, AccountKind
 
@@ -37,7 +37,7 @@ def _slug(text: str, length: int) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-") or "x"
 
 
-@dataclass(frozen=True)
+@frozen
 class Names:
     project: str
     stack_name: str

@@ -7,14 +7,15 @@ taken from the price table of Azure/karpenter-provider-azure (Apache-2.0).
 import csv
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+
+from gpuyard.frozen import frozen
 
 PRICES_DATED = "2026-06-18"
 
 
-@dataclass(frozen=True)
+@frozen
 class VmSize:
     name: str
     cpus: int

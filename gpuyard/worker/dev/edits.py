@@ -12,9 +12,9 @@ import stat
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from gpuyard.frozen import frozen
 from gpuyard.node.local_files import save
 from gpuyard.share.protocol import CHUNK_BYTES
 from gpuyard.share.records import from_data
@@ -26,7 +26,7 @@ FOLDER = "folder"
 _UNREADABLE = "unreadable"
 
 
-@dataclass(frozen=True)
+@frozen
 class Edit:
     """A file's bytes follow it as input. `done` ends a batch, which is then answered with its warnings."""
 

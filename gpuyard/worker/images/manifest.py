@@ -7,7 +7,8 @@ import re
 import urllib.error
 import urllib.parse
 import urllib.request
-from dataclasses import dataclass
+
+from gpuyard.frozen import frozen
 
 _DEADLINE_S = 15.0
 _DOCKER_HUB = "docker.io"
@@ -15,7 +16,7 @@ _KINDS = ["oci.image.index.v1", "oci.image.manifest.v1"]
 _KINDS += ["docker.distribution.manifest.list.v2", "docker.distribution.manifest.v2"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Reference:
     server: str
     path: str

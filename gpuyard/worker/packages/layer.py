@@ -7,9 +7,10 @@ it, so what the job installs later reaches neither the layer nor the interpreter
 import os
 import shutil
 import stat
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
+from gpuyard.frozen import frozen
 from gpuyard.share.records import seal, unseal
 
 MANIFEST = "layer.json"
@@ -18,7 +19,7 @@ _CODE, _LAYER = "<gpuyard:code>", "<gpuyard:layer>"
 _INCLUDES = "zz-gpuyard.pth"  # read last, so that editable projects come before the packages below
 
 
-@dataclass(frozen=True)
+@frozen
 class Interpreter:
     """The Python that a job would find without `packages`, as the job sees it."""
 
@@ -31,7 +32,7 @@ class Interpreter:
     links: dict[str, str] = field(default_factory=dict)  # its data that programs look for under `sys.prefix`
 
 
-@dataclass(frozen=True)
+@frozen
 class Manifest:
     interpreter: Interpreter
     versions: dict[str, str]

@@ -6,9 +6,9 @@ a handler for TERM, with no such process above it but shells, launchers and wrap
 
 import os
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 from gpuyard.engines import signs
+from gpuyard.frozen import frozen
 
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh")
 _WRAPPERS = ("uv", "uvx", "pixi", "pdm", "hatch", "conda", "mamba", "micromamba", "make", "parallel", "tini")
@@ -17,7 +17,7 @@ _PATIENCE = 1 / 3  # of the grace
 _LINGER_S = 0.2  # for `tee` to pass on the trainer's last words
 
 
-@dataclass(frozen=True)
+@frozen
 class Process:
     pid: int
     parent: int

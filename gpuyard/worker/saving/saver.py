@@ -7,9 +7,10 @@ import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from gpuyard import wording
+from gpuyard.frozen import frozen
 from gpuyard.node.local_files import load
 from gpuyard.plan.container import inside
 from gpuyard.plan.value import Keep
@@ -29,7 +30,7 @@ _TRIES = 3  # while the share answers. An outage is waited out
 _SPARE_BYTES = 1024**3  # left free on the share for other runs' logs and records, or a twentieth of a small share
 
 
-@dataclass(frozen=True)
+@frozen
 class Saved:
     names: int = 0  # in its folder on the share
     warnings: list[str] = field(default_factory=list)

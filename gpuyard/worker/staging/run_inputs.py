@@ -6,10 +6,11 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from gpuyard import wording
+from gpuyard.frozen import frozen
 from gpuyard.node.home import Home
 from gpuyard.runs import kept
 from gpuyard.runs.reader import RunReader
@@ -27,7 +28,7 @@ GUARDED_FILES = 1000
 _SEARCHED = ("output", "workdir", "checkpoints")  # in this order
 
 
-@dataclass(frozen=True)
+@frozen
 class Chosen:
     top: StoredFile
     members: list[StoredFile]  # the top and all in it, each folder before its content, by their paths in a copy

@@ -7,9 +7,10 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import PurePosixPath
 
+from gpuyard.frozen import frozen
 from gpuyard.runs.journal import StoredRun
 from gpuyard.runs.kept import KeptIndex
 from gpuyard.share import layout
@@ -20,7 +21,7 @@ from gpuyard.share.records import unseal
 _MOST_LINKS = 40  # in one path, as on Linux
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredFile:
     """`source` is its path on the share. A file that was never saved has none, nor has a kept folder or link."""
 

@@ -12,9 +12,9 @@ import sys
 import termios
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from gpuyard.frozen import frozen
 from gpuyard.node import commands
 from gpuyard.plan.container import MARK
 from gpuyard.worker.folder import WorkerFolder
@@ -32,7 +32,7 @@ _LEFT_OVER_BYTES = 1 << 20  # the most that a pipe holds
 _HELD_FRAMES = 16  # of input that the command has not read. Up to here, Ctrl-C overtakes it
 
 
-@dataclass(frozen=True)
+@frozen
 class Inside:
     """What it takes to start a process in a worker."""
 

@@ -8,9 +8,11 @@ import socket
 import struct
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from typing import Any
+
+from gpuyard.frozen import frozen
 
 GREETING = b"\ngpuyard-door 1\n"  # follows whatever a login shell has printed
 PING_S = 3.0
@@ -36,7 +38,7 @@ class FrameKind(bytes, Enum):
     REFUSED = b"r"
 
 
-@dataclass(frozen=True)
+@frozen
 class VisitRequest:
     purpose: str  # run, edit or end
     words: list[str] = field(default_factory=list)  # none: a shell

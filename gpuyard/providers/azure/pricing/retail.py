@@ -6,10 +6,10 @@ import json
 import time
 import urllib.parse
 import urllib.request
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from gpuyard.frozen import frozen
 from gpuyard.providers.azure.pricing.estimate import node_extras, vm_price
 from gpuyard.spec.azure import AzureStack
 from gpuyard.spec.azure.sizes import prices_of
@@ -18,7 +18,7 @@ FRESH_S = 6 * 3600
 _MAX_PAGES = 10
 
 
-@dataclass(frozen=True)
+@frozen
 class Price:
     usd_per_hour: float  # the VM, its disk and its address
     source: Literal["stack", "retail", "catalog"]

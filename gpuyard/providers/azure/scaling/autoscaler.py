@@ -6,8 +6,9 @@ It keeps no state that matters between processes, so any number of clients may d
 import contextlib
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from gpuyard.frozen import frozen
 from gpuyard.plan.placement import Resources
 from gpuyard.plan.value import Shape
 from gpuyard.pools.active import LOOK_AHEAD, ActiveRuns, Survey
@@ -33,7 +34,7 @@ _REPEAT_S = 60.0  # before a capacity that Azure has not filled is asked for aga
 _RACES = 4
 
 
-@dataclass(frozen=True)
+@frozen
 class _Look:
     runs: list[StoredRun]
     members: list[PoolNode]

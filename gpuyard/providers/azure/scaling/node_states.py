@@ -4,10 +4,11 @@ import contextlib
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING, Literal, get_args
 
 from gpuyard.errors import HostError
+from gpuyard.frozen import frozen
 from gpuyard.pools.heartbeats import Beat
 from gpuyard.pools.node_records import Boot, Departure, fault_of, read_all
 from gpuyard.providers.azure.scaling.values import Instance
@@ -22,7 +23,7 @@ State = Literal["allocating", "booting", "idle", "busy", "unusable", "leaving"]
 CONSOLE_S = 30.0  # between looks at the console of a node that has not reached the share
 
 
-@dataclass(frozen=True)
+@frozen
 class PoolNode:
     instance: Instance
     state: State
@@ -44,7 +45,7 @@ class PoolNode:
         return self.state in ("allocating", "booting")
 
 
-@dataclass(frozen=True)
+@frozen
 class NodeRecords:
     """The share's records of a pool's nodes, by name. Some may be of nodes that are gone."""
 

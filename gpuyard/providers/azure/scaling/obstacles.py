@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from gpuyard import wording
+from gpuyard.frozen import frozen
 from gpuyard.pools.node_records import NodeFailure
 from gpuyard.providers.azure.scaling.values import Complaint, Quota, SizeAvailability
 from gpuyard.spec.azure import AzureStack
@@ -13,7 +14,7 @@ _MORE_QUOTA = "Ask for more under Quotas in the Azure portal, or choose another 
 _ELSEWHERE = "Try again later, or choose another size, zone or region."
 
 
-@dataclass(frozen=True)
+@frozen
 class Obstacle:
     message: str
     next_step: str

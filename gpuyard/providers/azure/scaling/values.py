@@ -1,13 +1,14 @@
 """What Azure says of a pool, as plain values."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from gpuyard.frozen import frozen
 from gpuyard.pools.node_records import Boot
 from gpuyard.share.records import unseal
 
 
-@dataclass(frozen=True)
+@frozen
 class Complaint:
     """One of Azure's errors. They nest, and the cause is the innermost."""
 
@@ -15,7 +16,7 @@ class Complaint:
     message: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Instance:
     id: str  # Azure reuses it
     vm_id: str
@@ -26,14 +27,14 @@ class Instance:
     created: float = 0
 
 
-@dataclass(frozen=True)
+@frozen
 class Capacity:
     target: int
     etag: str | None
     is_changing: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class Deployment:
     """What a scale set tells of the stack file from which it was deployed."""
 
@@ -42,14 +43,14 @@ class Deployment:
     ssh_keys: list[str] | None
 
 
-@dataclass(frozen=True)
+@frozen
 class Quota:
     label: str
     used: int
     limit: int
 
 
-@dataclass(frozen=True)
+@frozen
 class SizeAvailability:
     """Whether the subscription may have a size in a region."""
 
@@ -59,7 +60,7 @@ class SizeAvailability:
     zones: list[str] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
+@frozen
 class Console:
     """A node's serial console, which Azure serves only to those who may see the node."""
 
