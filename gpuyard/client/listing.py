@@ -15,7 +15,6 @@ from gpuyard.client.states import states_of
 from gpuyard.errors import Refused
 from gpuyard.frozen import frozen
 from gpuyard.plan.value import Plan
-from gpuyard.providers.base import PoolClient
 from gpuyard.runs.state import RunState, State, shown_state
 from gpuyard.share import layout
 from gpuyard.share.layout import submission_of
@@ -140,17 +139,18 @@ class _SubmissionReader:
         """Each is given by one of its runs."""
         singles = {state.id: state for state in states_of(one for one in submissions if not one.plans[0].sweep)}
         found = [
-            Submitted(one.plans[0], [singles[one.id]]) if one.id in singles else self._sweep(one.pool, one.plans[0])
-            for one in submissions
+            Submitted(one.plans[0], [singles[one.id]]) if one.id in singles else self._sweep(one) for one in submissions
         ]
         if states := self._wanted.states:
             found = [replace(one, states=[run for run in one.states if run.state in states]) for one in found]
         return [one for one in found if one.tally]
 
-    def _sweep(self, pool: PoolClient, plan: Plan) -> Submitted:
+    def _sweep(self, trial: Selection) -> Submitted:
+        pool, plan = trial.pool, trial.plans[0]
+
         def read(ids: Iterable[str]) -> list[RunState]:
             """One trial's plan serves for all, since only their states are shown."""
-            return states_of([Selection(pool, [replace(plan, id=run) for run in ids])])
+            return states_of([replace(trial, plans=[replace(plan, id=run) for run in ids])])
 
         if pool.share_id not in self._listed:
             self._listed[pool.share_id] = (

@@ -52,7 +52,8 @@ class Selection:
         return [self.pool, *(self.stack_pools[name] for name in self.plans[0].pools[1:] if name in self.stack_pools)]
 
     def only(self, run: StoredRun) -> "Selection":
-        return replace(self, plans=[run.plan], sweep=None)
+        """With its plan as it was submitted, which names all its pools and secrets."""
+        return replace(self, plans=[plan for plan in self.plans if plan.id == run.id], sweep=None)
 
     def pool_of(self, run: StoredRun) -> PoolClient:
         """The one that a run is in now."""
