@@ -1,8 +1,6 @@
-"""The address and interface on which a node's peers reach it, and its InfiniBand adapters."""
+"""The address and interface on which a node's peers reach it."""
 
 import fcntl
-import os
-import re
 import socket
 import struct
 import sys
@@ -38,30 +36,6 @@ def choose(
     real = [name for name in addresses if not name.startswith(_VIRTUAL)]
     name = routed if routed and routed in addresses else next(iter(real), "lo")
     return addresses.get(name, ["127.0.0.1"])[0], name
-
-
-def infiniband_adapters(devices: Path = Path("/sys/class/infiniband")) -> list[str]:
-    """Ethernet cards that can do RDMA are listed in that folder too."""
-    layers = devices.glob("*/ports/*/link_layer")
-    return sorted({layer.parents[2].name for layer in layers if layer.read_text().strip() == "InfiniBand"})
-
-
-def azure_fabric(adapters: Sequence[str]) -> dict[str, str]:
-    """NCCL's settings. It would take the card of accelerated networking for an adapter, but that carries no RDMA."""
-    if not adapters:
-        return {"NCCL_IB_DISABLE": "1"}
-    return {"NCCL_IB_HCA": "=" + ",".join(adapters), "NCCL_IB_PCI_RELAXED_ORDERING": "1"}
-
-
-def nccl_files(adapters: Sequence[str], root: Path = Path("/")) -> list[str]:
-    """The node's NCCL settings and the topology that they name, for a container.
-
-    Without InfiniBand, those of Ubuntu-HPC name a graph of all the GPUs, and NCCL fails for a worker with fewer.
-    """
-    settings = root / "etc/nccl.conf"
-    if not adapters and os.access(settings, os.R_OK) and re.search(rb"(?m)^NCCL_GRAPH_FILE=", settings.read_bytes()):
-        return []
-    return [str(path) for path in (settings, root / "opt/microsoft") if path.exists()]
 
 
 def _addresses() -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuyard.engines.registry import ENGINES
-from gpuyard.node import network
+from gpuyard.node import infiniband
 from gpuyard.plan.container import MARK
 from gpuyard.plan.scripts import (
     SLURM_BIN,
@@ -40,9 +40,9 @@ def write_control(
     folder: WorkerFolder, assignment: Assignment, seat: Seat, seen: Folders, secrets: Mapping[str, str]
 ) -> None:
     plan, engine = assignment.plan, ENGINES[assignment.plan.engine]
-    adapters = network.infiniband_adapters()
+    adapters = infiniband.infiniband_adapters()
     if assignment.config.azure:  # elsewhere, those who run the hosts know their adapters better
-        seat = replace(seat, fabric=network.azure_fabric(adapters))
+        seat = replace(seat, fabric=infiniband.azure_fabric(adapters))
     seat = replace(seat, cuda_devices=assignment.cuda_devices)
     variables = environment(plan, engine, seat, seen) | {name: secrets[name] for name in plan.secrets}
     seat = replace(seat, node_cpus=assignment.node_cpus, node_gpus=assignment.node_gpus)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpuyard.node import commands, docker_info, hardware, network
+from gpuyard.node import commands, docker_info, hardware, infiniband
 from gpuyard.plan import container
 from gpuyard.plan.seat import Seat
 from gpuyard.plan.worker import Folders
@@ -44,7 +44,7 @@ class DockerRuntime:
             node.cpus,
             self._assignment.gpu_uuids,
             infiniband=os.path.isdir("/dev/infiniband"),
-            nccl_files=network.nccl_files(network.infiniband_adapters()),
+            nccl_files=infiniband.nccl_files(infiniband.infiniband_adapters()),
             groups=[] if info.is_rootless else sorted(set(os.getgroups()) - {os.getgid()}),
             is_rootless=info.is_rootless,
             limits_cpus=info.limits_cpus,
