@@ -22,7 +22,7 @@ from gpuyard.agent.scheduling.scheduler import PoolPicture, Scheduler
 from gpuyard.agent.upkeep import Upkeep
 from gpuyard.agent.wake import WAKE
 from gpuyard.agent.workers import NodeWorkers
-from gpuyard.node.home import Home, NodeConfig
+from gpuyard.node.home import NodeConfig
 from gpuyard.node.local_files import Bell, ring, try_lock
 from gpuyard.pools.active import ActiveRuns
 from gpuyard.pools.heartbeats import BUSY_BEAT_S, IDLE_BEAT_S, Beat, Node, NodeWatch
@@ -49,7 +49,7 @@ class Finished(Exception):
 def run_agent(config_path: Path, bundle: Path) -> int:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     config = NodeConfig.load(config_path)
-    home = Home(Path(config.home))
+    home = config.folder
     while try_lock(home.lock) is None:  # held until this process ends
         if ring(home.bell, WAKE):
             return 0
@@ -68,7 +68,7 @@ def _platform_for(config: NodeConfig, share: DiskShare, settings: Settings) -> P
 class Agent:
     def __init__(self, config: NodeConfig, bundle: Path) -> None:
         self._config = config
-        self._home = Home(Path(config.home))
+        self._home = config.folder
         self._name = bundle.name
         self._upkeep = Upkeep(config, bundle.name)
         self._share = self._upkeep.share

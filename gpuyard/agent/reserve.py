@@ -1,10 +1,10 @@
 """A file that keeps some room on the share, so that a full share can still be recorded as a run's failure."""
 
 import contextlib
-import errno
 import logging
 import os
 
+from gpuyard.share.disk import NO_ROOM
 from gpuyard.share.layout import PoolPaths
 from gpuyard.share.protocol import Share
 
@@ -26,7 +26,7 @@ class ShareReserve:
 
     def complain(self, error: Exception) -> None:
         """Log an error, unless it repeats the last. If it says that the share is full, remove the reserve."""
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if isinstance(error, OSError) and error.errno in NO_ROOM:
             with contextlib.suppress(OSError):
                 self._share.remove([self._path])
         if str(error) != self._complaint:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuyard.agent import loader
 from gpuyard.agent.reserve import ShareReserve
-from gpuyard.node.home import Home, NodeConfig
+from gpuyard.node.home import NodeConfig
 from gpuyard.pools.settings import Settings, read_settings
 from gpuyard.share import layout
 from gpuyard.share.mounted import MountedShare
@@ -19,7 +19,7 @@ class Upkeep:
         self.share = MountedShare(Path(config.share), layout.AGENTS)
         self.reserve = ShareReserve(self.share, config.pool, config.node)
         self._agent = f"{agent}.zip"
-        self._log = Home(Path(config.home)).log
+        self._log = config.folder.log
         self._paths = layout.PoolPaths(config.pool)
         self._settings = Settings()
 

@@ -19,7 +19,7 @@ START_S = 30.0
 
 
 def wake(config: NodeConfig, environment: Mapping[str, str]) -> None:
-    home = Home(Path(config.home))
+    home = config.folder
     if not ring(home.bell, WAKE):
         _start(config, home, environment)
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from gpuyard.agent.decide import Worker
 from gpuyard.agent.inventory import Inventory
 from gpuyard.node import leases, network
-from gpuyard.node.home import Home, NodeConfig
+from gpuyard.node.home import NodeConfig
 from gpuyard.node.local_files import is_locked, load, ring, save, try_lock
 from gpuyard.pools.settings import Settings
 from gpuyard.runs.journal import Held, StoredRun
@@ -31,7 +31,7 @@ _RESERVE_BYTES = 128 * 1024
 class NodeWorkers:
     def __init__(self, config: NodeConfig, bundle: Path) -> None:
         self._config = config
-        self._home = Home(Path(config.home))
+        self._home = config.folder
         self._bundle = bundle
         self._chores: dict[object, threading.Thread] = {}
         self._supervisors: list[subprocess.Popen[bytes]] = []

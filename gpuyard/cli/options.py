@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gpuyard.errors import GpuyardError
+from gpuyard.errors import GpuyardError, Refused
 
 RUNS = "Runs"
 POOLS = "Pools and shares"
@@ -15,6 +15,15 @@ STACKS = "Projects and stacks"
 def examples(*lines: str) -> str:
     """The end of a verb's help. Each line is what follows `gpuyard`."""
     return "\n\n".join(f"Example: gpuyard {line}" for line in lines)
+
+
+def seconds(flag: str, typed: str) -> float:
+    from gpuyard.spec.units import parse_duration
+
+    try:
+        return parse_duration(typed)
+    except ValueError as error:
+        raise Refused(f"{flag}: {error}") from None
 
 
 def _stack_names(incomplete: str) -> list[str]:

@@ -50,14 +50,14 @@ class Mpi(Engine):
         return 'export GPUYARD_MPI_HOSTFILE="${GPUYARD_METRICS%/*}/launcher/hostfile"' if plan.engine == "mpi" else ""
 
     def threads(self, cpus: float, seat: Seat) -> int | None:
-        return max(1, int(cpus / _slots(seat)))
+        return max(1, int(cpus / seat.processes))
 
     def launcher(self, plan: Plan, seat: Seat) -> Launcher | None:
-        threads = self.threads(seat.node_cpus, seat) if _slots(seat) > 1 else 0  # for a worker that has a whole node
+        threads = self.threads(seat.node_cpus, seat) if seat.processes > 1 else 0  # for a worker that has a whole node
         settings = {"interface": seat.interface, "threads": str(threads), "is_contained": "1" if plan.image else ""}
         files = {
             "settings.sh": "".join(f"_mpi_{name}={shlex.quote(value)}\n" for name, value in settings.items()),
-            "hostfile": "".join(f"{host_name(rank)} slots={_slots(seat)}\n" for rank in range(len(seat.peers))),
+            "hostfile": "".join(f"{host_name(rank)} slots={seat.processes}\n" for rank in range(len(seat.peers))),
             "bin/mpirun": _calling("mpirun.sh", "mpirun"),
             "bin/mpiexec": _calling("mpirun.sh", "mpiexec"),
             "bin/horovodrun": _calling("horovodrun.sh"),
@@ -71,10 +71,6 @@ class Mpi(Engine):
         from gpuyard.engines import mpi_relay
 
         return mpi_relay.meet(rank, peers, launcher, warn)
-
-
-def _slots(seat: Seat) -> int:
-    return max(1, len(seat.gpus))
 
 
 def _calling(script: str, *words: str) -> str:

@@ -22,12 +22,8 @@ class PyTorch(Engine):
             "LOCAL_WORLD_SIZE": "1",
             "PET_NNODES": str(len(seat.peers)),
             "PET_NODE_RANK": str(seat.rank),
-            "PET_NPROC_PER_NODE": str(_processes(seat)),
+            "PET_NPROC_PER_NODE": str(seat.processes),
         }
 
     def threads(self, cpus: float, seat: Seat) -> int | None:
-        return max(1, int(cpus / _processes(seat)))
-
-
-def _processes(seat: Seat) -> int:
-    return max(1, len(seat.gpus))
+        return max(1, int(cpus / seat.processes))

@@ -28,6 +28,10 @@ class NodeConfig:
     def load(cls, path: Path) -> "NodeConfig":
         return from_data(cls, json.loads(path.read_text()))
 
+    @property
+    def folder(self) -> "Home":
+        return Home(Path(self.home))
+
     def text(self) -> str:
         return json.dumps({"format": FORMAT, **to_data(self)})
 

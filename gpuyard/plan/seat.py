@@ -37,3 +37,8 @@ class Seat:
     node_cpus: float = 0
     node_gpus: int = 0  # real ones
     cuda_devices: list[str] = field(default_factory=list)  # its GPUs' UUIDs, where CUDA has to be told by those
+
+    @property
+    def processes(self) -> int:
+        """For an engine that starts one for each GPU."""
+        return max(1, len(self.gpus))

@@ -16,6 +16,7 @@ from gpuyard.share.protocol import CHUNK_BYTES, Entry, FileEnd, Span, Upload
 
 T = TypeVar("T")
 
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _PASSING = (errno.EACCES, errno.EBUSY, errno.EAGAIN, errno.ETXTBSY, errno.ESTALE)
 
 

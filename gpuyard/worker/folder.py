@@ -53,7 +53,7 @@ class Assignment:
     @property
     def node_home(self) -> Home:
         """Where its node keeps caches and unsaved files, for all workers."""
-        return Home(Path(self.config.home))
+        return self.config.folder
 
     @property
     def agent_home(self) -> Home:

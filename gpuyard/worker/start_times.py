@@ -4,9 +4,8 @@ import contextlib
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
-from gpuyard.node.home import Home, NodeConfig
+from gpuyard.node.home import NodeConfig
 from gpuyard.node.local_files import load
 from gpuyard.runs.journal import Stage
 from gpuyard.share.records import from_data
@@ -26,6 +25,6 @@ class StartTimes:
     def stages(self) -> list[Stage]:
         """Those of its node's boot too, since the node's own records go with the node."""
         boot = [from_data(Stage, one) for one in self._config.azure.get("stages", ())]
-        if pull := load(Stage, Home(Path(self._config.home)).early_pull):
+        if pull := load(Stage, self._config.folder.early_pull):
             boot.append(replace(pull, ended_at=pull.ended_at or time.time()))
         return [*boot, *self._own]

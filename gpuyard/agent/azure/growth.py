@@ -12,13 +12,12 @@ import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from gpuyard.agent.azure.cloud import Azure, AzureError
 from gpuyard.agent.azure.instances import got_no_host, is_changing, is_staying, is_stopped, name_of
 from gpuyard.agent.platform import AgentView
-from gpuyard.node.home import Home, NodeConfig
+from gpuyard.node.home import NodeConfig
 from gpuyard.node.local_files import load
 from gpuyard.plan.placement import Resources
 from gpuyard.pools.demand import failures_allowed, free_and_waiting, nodes_to_add, unserved
@@ -161,7 +160,7 @@ class Growth:
         self, instances: Sequence[Any], unlisted: int, leaving: Collection[str]
     ) -> tuple[Resources, list[Resources], list[str]]:
         """What a new node has, each one that serves or is on its way, and those that take no new work."""
-        hardware = load(Hardware, Home(Path(self._config.home)).hardware) or Hardware()
+        hardware = load(Hardware, self._config.folder.hardware) or Hardware()
         new = Resources.of("new", self._config.azure["gpus"], hardware.cpus, hardware.memory_bytes)
         staying = {name_of(vm): vm for vm in instances if is_staying(vm) and name_of(vm) not in leaving}
         closed = [name for name, vm in staying.items() if name in self._settings.dismissed or is_stopped(vm)]

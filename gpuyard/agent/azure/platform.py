@@ -16,7 +16,7 @@ from gpuyard.agent.azure.idle import Reason, Waits, reason_to_leave, stranded
 from gpuyard.agent.azure.meter import Meter
 from gpuyard.agent.azure.vault import ChosenStore, NodeVault
 from gpuyard.agent.platform import AgentView, Platform
-from gpuyard.node.home import Home, NodeConfig
+from gpuyard.node.home import NodeConfig
 from gpuyard.node.local_files import load, ring
 from gpuyard.pools.heartbeats import Hardware, Node
 from gpuyard.pools.ledger import Page
@@ -39,7 +39,7 @@ _DELETION_S = 300.0  # Azure may accept a deletion and then fail at it, so a nod
 class AzureNode(Platform):
     def __init__(self, config: NodeConfig, share: DiskShare, settings: Settings) -> None:
         super().__init__(config, share, settings)
-        told, self._home = config.azure, Home(Path(config.home))
+        told, self._home = config.azure, config.folder
         self._azure = Azure(told, tries=3)
         on_share, vault = self.secrets, NodeVault(Azure(told, tries=1, timeout_s=4))
         self.secrets = ChosenStore(lambda: on_share if self.settings.secrets_on_share else vault)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuyard.node import commands
-from gpuyard.node.home import Home, NodeConfig
+from gpuyard.node.home import NodeConfig
 from gpuyard.node.local_files import save
 from gpuyard.pools.active import ActiveRuns
 from gpuyard.runs.journal import Stage, StoredRun
@@ -36,7 +36,7 @@ def pull_ahead(config_path: Path) -> int:
     image = image_to_pull([watched.run for watched in survey.runs])
     if not image or commands.run(["docker", "image", "inspect", image], 60).status == 0:
         return 0
-    home, began_at = Home(Path(config.home)), time.time()
+    home, began_at = config.folder, time.time()
     image_cache(home).own(image)  # first, for a worker may find the image the moment that it is there
     save(home.early_pull, Stage("early pull", began_at, 0))
     answer = commands.run(["docker", "pull", "--quiet", image], _DEADLINE_S)

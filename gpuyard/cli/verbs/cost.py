@@ -17,14 +17,9 @@ def cost(
     from gpuyard.cli.attach import open_stack
     from gpuyard.cli.views.cost import show_cost
     from gpuyard.client.cost import report
-    from gpuyard.errors import Refused
     from gpuyard.share.records import to_data
-    from gpuyard.spec.units import parse_duration
 
-    try:
-        back_s = parse_duration(since)
-    except ValueError as error:
-        raise Refused(f"--since: {error}") from None
+    back_s = options.seconds("--since", since)
     output = Output(as_json)
     with open_stack(stack, output) as client:
         found = report(client, back_s)

@@ -41,16 +41,12 @@ def dev(
     from gpuyard.client.handle import RunHandle
     from gpuyard.client.transfer.destination import check_destination
     from gpuyard.share.records import to_data
-    from gpuyard.spec.units import parse_duration
 
     if attach and (job or settings or idle or detach):
         raise Refused("`--attach` enters a worker as it is, so it takes no job, `--set`, `--idle` or `--detach`.")
     if as_json and not detach:
         raise Refused("`--json` needs `--detach`, since the output is otherwise the shell's.")
-    try:
-        idle_s = parse_duration(idle) if idle is not None else workers.DEFAULT_IDLE_S
-    except ValueError as error:
-        raise Refused(f"--idle: {error}") from error
+    idle_s = options.seconds("--idle", idle) if idle is not None else workers.DEFAULT_IDLE_S
     check_destination(out)
     output, status = Output(as_json, aside=True), 0
     with open_stack(stack, output) as client:

@@ -21,35 +21,31 @@ def execute(
     """Run a command on every node that is up, outside any container. The exit status is 0 if it is on all."""
     from gpuyard.cli.attach import open_stack
     from gpuyard.client.attach import execute as nodes
-    from gpuyard.errors import HostError, Refused
+    from gpuyard.errors import HostError
     from gpuyard.node.commands import TIMED_OUT
-    from gpuyard.spec.units import parse_duration
 
-    try:
-        timeout_s = max(1, round(min(parse_duration(timeout), _LONGEST_S)))
-    except ValueError as error:
-        raise Refused(f"--timeout: {error}") from error
-    output, said = Output(as_json), dict[nodes.Address, list[str]]()
+    timeout_s = max(1, round(min(options.seconds("--timeout", timeout), _LONGEST_S)))
+    output, said = Output(as_json), dict[nodes.ChosenNode, list[str]]()
 
-    def heard(address: nodes.Address, lines: list[str]) -> None:
+    def heard(target: nodes.ChosenNode, lines: list[str]) -> None:
         if as_json:
-            said.setdefault(address, []).extend(f"{line}\n" for line in lines)
+            said.setdefault(target, []).extend(f"{line}\n" for line in lines)
         else:
-            output.line("\n".join(f"[{address.node}] {line}" for line in lines))
+            output.line("\n".join(f"[{target.node}] {line}" for line in lines))
 
     with open_stack(stack, output) as client:
-        addresses = nodes.find_nodes(client, pool, node or [])
-        statuses = dict(zip(addresses, nodes.execute(addresses, command, timeout_s, heard), strict=True))
+        targets = nodes.find_nodes(client, pool, node or [])
+        statuses = dict(zip(targets, nodes.execute(targets, command, timeout_s, heard), strict=True))
     output.document(
         [
             {"node": one.node, "pool": one.pool.name, "exit_code": status, "output": "".join(said.get(one, []))}
             for one, status in statuses.items()
         ]
     )
-    for address, status in statuses.items():
+    for target, status in statuses.items():
         if status:
             what = f"stopped after {timeout}" if status == TIMED_OUT else f"exit status {status}"
-            output.warn(f"{address.node}: {what}")
+            output.warn(f"{target.node}: {what}")
     raise typer.Exit(HostError.exit_status if nodes.UNREACHABLE in statuses.values() else int(any(statuses.values())))
 
 

@@ -22,16 +22,16 @@ UNREACHABLE = 255
 
 
 @frozen
-class Address:
+class ChosenNode:
     pool: PoolClient
     node: str
 
 
-def find_nodes(client: StackClient, pool: str | None, names: Sequence[str]) -> list[Address]:
+def find_nodes(client: StackClient, pool: str | None, names: Sequence[str]) -> list[ChosenNode]:
     """Without names: all but those that a cloud has yet to start, or that are leaving."""
     pools = [client.pool(pool)] if pool else client.pools.values()
     machines = [(one, machine) for one in pools for machine in one.machines()]
-    found = {machine.name: Address(one, machine.name) for one, machine in machines}
+    found = {machine.name: ChosenNode(one, machine.name) for one, machine in machines}
     for name in names:
         if name not in found:
             raise Refused(f"There is no node `{name}`.", next_step=suggest(name, found))
@@ -41,11 +41,11 @@ def find_nodes(client: StackClient, pool: str | None, names: Sequence[str]) -> l
     return [found[name] for name in dict.fromkeys(names or up)]
 
 
-def open_shell(address: Address) -> int:
-    connection = address.pool.connect(address.node)
+def open_shell(target: ChosenNode) -> int:
+    connection = target.pool.connect(target.node)
     if connection is None:
         raise Refused(
-            f"{address.node} is this host, so you have its shell already.",
+            f"{target.node} is this host, so you have its shell already.",
             next_step="Pass `-s NAME` for another stack.",
         )
     with contextlib.closing(connection):
@@ -53,22 +53,22 @@ def open_shell(address: Address) -> int:
 
 
 def execute(
-    addresses: Sequence[Address], words: Sequence[str], timeout_s: int, heard: Callable[[Address, list[str]], None]
+    targets: Sequence[ChosenNode], words: Sequence[str], timeout_s: int, heard: Callable[[ChosenNode, list[str]], None]
 ) -> list[int]:
     """On all at once. One word is a shell line; several are arguments, and arrive whole. Returns each exit status."""
     line = words[0] if len(words) == 1 else shlex.join(words)
     lock = threading.Lock()
 
-    def on_one(address: Address) -> int:
+    def on_one(target: ChosenNode) -> int:
         splitter = LineSplitter()
 
         def hear(data: bytes, final: bool = False) -> None:
             if lines := splitter.feed(data, final):
                 with lock:
-                    heard(address, lines)
+                    heard(target, lines)
 
         try:
-            with _connected(address) as run:
+            with _connected(target) as run:
                 return run(line, timeout_s, hear)
         except HostError as error:
             hear(f"{error}\n".encode())
@@ -76,13 +76,13 @@ def execute(
         finally:
             hear(b"", final=True)
 
-    with ThreadPool(len(addresses)) as threads:  # whose threads, unlike an executor's, do not hold up a Ctrl-C
-        return threads.map(on_one, addresses)
+    with ThreadPool(len(targets)) as threads:  # whose threads, unlike an executor's, do not hold up a Ctrl-C
+        return threads.map(on_one, targets)
 
 
 @contextlib.contextmanager
-def _connected(address: Address) -> Iterator[Callable[[str, int, Callable[[bytes], None]], int]]:
-    connection = address.pool.connect(address.node)
+def _connected(target: ChosenNode) -> Iterator[Callable[[str, int, Callable[[bytes], None]], int]]:
+    connection = target.pool.connect(target.node)
     if connection is None:
         yield _run_here
     else:

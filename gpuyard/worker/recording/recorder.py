@@ -1,7 +1,6 @@
 """Record what a worker says: first on the node's disk, then on the share, so that a slow share never holds it up."""
 
 import contextlib
-import errno
 import functools
 import json
 import os
@@ -15,6 +14,7 @@ from gpuyard.pools.heartbeats import Gpu
 from gpuyard.runs.journal import Metrics
 from gpuyard.runs.metrics import MetricsParser, combined, lowest_is_best, without
 from gpuyard.runs.tracebacks import without_launchers_report
+from gpuyard.share.disk import NO_ROOM
 from gpuyard.share.layout import RunPaths
 from gpuyard.share.protocol import CHUNK_BYTES
 from gpuyard.wording import printable
@@ -27,7 +27,6 @@ _TAIL_LINES = 30
 _TAIL_BYTES = 256 * 1024
 # After each copy, so that a chatty job makes few, large writes. Azure bills each.
 _PAUSE_S, _BILLED_PAUSE_S = 0.05, 3.0
-_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Recorder:
@@ -189,7 +188,7 @@ class Recorder:
                             self._share.write_at(path, self._copied[spool], data)
                             self._copied[spool] += len(data)
             except OSError as error:
-                if error.errno in _FULL:
+                if error.errno in NO_ROOM:
                     self.full_disk = f"its log cannot be written to the share: {error.strerror}"
                 return False
         return True

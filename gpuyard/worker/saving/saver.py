@@ -1,7 +1,6 @@
 """Save the files of a worker's working folder to the share, once its processes have ended."""
 
 import contextlib
-import errno
 import os
 import shutil
 import time
@@ -16,7 +15,7 @@ from gpuyard.plan.container import inside
 from gpuyard.plan.value import Keep
 from gpuyard.runs import kept
 from gpuyard.share import layout
-from gpuyard.share.disk import open_up
+from gpuyard.share.disk import NO_ROOM, open_up
 from gpuyard.share.protocol import CHUNK_BYTES, Entry, Upload
 from gpuyard.share.records import seal
 from gpuyard.worker.folder import Assignment, SyncedFiles, WorkerFolder, folders_of
@@ -178,7 +177,7 @@ class FileSaver:
             except OSError as error:
                 if not self._wait_for_share():  # an outage does not count as a try
                     tries += 1
-                if tries >= _TRIES or error.errno in (errno.ENOSPC, errno.EDQUOT):
+                if tries >= _TRIES or error.errno in NO_ROOM:
                     raise
             time.sleep(0.25)
 
@@ -228,6 +227,6 @@ class FileSaver:
 
 
 def _cause(error: OSError) -> str:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if error.errno in NO_ROOM:
         return "the share is full"
     return f"copying to the share failed ({error.strerror or error})"
