@@ -12,6 +12,7 @@ from tests.infra.stack_files import shipped
 from tests.release.releases import newest_unless_in_ci, scratch_project, side_by_side
 from tests.release.surfaces import lost_keys
 from tests.support.project import GUARD, until
+from tests.support.sshd import free_port
 
 # test_azure.py and test_pulumi_state.py compare the first five. `spark-ui` needs a live Spark, which is slow to start.
 # `schema` prints a JSON Schema, which test_names.py compares.
@@ -44,7 +45,7 @@ def ask_everything(code, project):
     common = {"workers": 2, "inputs": {"data": "./data"}, "env": {"LR": "0.1"}, "setup": SAVE_VARIABLES}
     project.job(REPORT, require={"loss": "< 1"}, **common)
     project.job(REPORT, "sweep.yaml", sweep={"LR": [1, 2]})
-    project.job("sleep 600", "endless.yaml")
+    project.job(f"exec python3 -m http.server --bind 127.0.0.1 {(port := free_port())}", "endless.yaml")
 
     ask("validate")
     ask("doctor")
@@ -75,13 +76,14 @@ def ask_everything(code, project):
     until(lambda: any(node["runs"] for node in ask("nodes")))
     ask("reconcile")
     ask("runs")
-    if code.version not in ("0.1.0", "0.2.0"):
-        documents["forward"] = first_document(client, "forward", live, "8888", env={})
+    has_later_verbs = code.version not in ("0.1.0", "0.2.0")
+    if has_later_verbs:
+        documents["forward"] = first_document(client, "forward", live, str(port), env={})
     ask("cancel", live)
     ask("rm", live)
     ask("status, error", live, status=2)
 
-    if code.version not in ("0.1.0", "0.2.0"):
+    if has_later_verbs:
         ask("rerun", run)
         ask("run", "--", "true")
         client.run("cancel", ask("dev", "--detach")["id"])
@@ -108,7 +110,7 @@ def first_document(client, *arguments, env):
     process, text = client.start(*arguments, "--json", env=env), ""
     while not text.endswith("\n}\n") and (line := process.stdout.readline()):
         text += line
-    process.send_signal(signal.SIGTERM)
+    process.send_signal(signal.SIGINT)
     client.finish(process, status=130)
     return json.loads(text)
 
