@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.docker import IMAGE
 from tests.support.gpus import FakeGpus
-from tests.support.project import until
+from tests.support.project import find, until
 from tests.support.sshd import UID
 
 
@@ -79,7 +79,7 @@ def test_results_belong_to_the_user_even_if_root_wrote_them(project, lab, ordina
         assert (project.root / "out" / "output" / "d" / "f").read_text() == "x\n"
         assert {path.stat().st_uid for path in lab.share.rglob("*")} == {UID}
         project.run("rm", run)
-    until(lambda: not [*project.scratch.rglob("workers/*"), *project.scratch.rglob("trash/*")])
+    until(lambda: not [*find(project.scratch, "workers/*"), *find(project.scratch, "trash/*")])
     assert list((lab.share / "runs").iterdir()) == []
 
 

@@ -5,7 +5,7 @@ import pytest
 from gpuyard.node.local_files import load
 from gpuyard.worker.folder import Status
 from tests.support.docker import IMAGE, Dockerd, add_ordinary_user, current_docker
-from tests.support.project import until
+from tests.support.project import find, until
 from tests.support.registry import small_image
 from tests.support.sshd import UID
 
@@ -77,7 +77,7 @@ def test_on_a_rootless_engine_a_job_builds_runs_and_leaves_files_that_are_the_us
     assert [(project.root / "out" / name / "f").read_text() for name in ("output", "workdir")] == ["built\n42"] * 2
     assert {path.stat().st_uid for path in lab.share.rglob("*")} == {UID}
     assert run["warnings"] == ["Docker on its node cannot hold it to its `cpus`."]
-    until(lambda: not [*project.scratch.rglob("workers/*"), *project.scratch.rglob("trash/*")])
+    until(lambda: not [*find(project.scratch, "workers/*"), *find(project.scratch, "trash/*")])
 
     said = " ".join(project.run("doctor").stdout.split())
     assert ", rootless" in said

@@ -11,7 +11,7 @@ import pytest
 
 from gpuyard.runs.liveness import FENCE_S
 from tests.support.gpus import FakeGpus
-from tests.support.project import is_alive, processes_under, until
+from tests.support.project import find, is_alive, processes_under, until
 from tests.support.stuck import STUCK_TENSORFLOW
 
 
@@ -206,7 +206,7 @@ def test_an_outage_of_the_whole_share_uses_up_no_retries(project):
     project.until_logged(run, "up")
     away = project.share.with_name("away")
     project.share.rename(away)
-    until(lambda: all("not mounted" in path.read_text() for path in project.scratch.rglob("agent.log")))
+    until(lambda: all("not mounted" in path.read_text() for path in find(project.scratch, "agent.log")))
     time.sleep(3)  # the length of the outage
     away.rename(project.share)
 

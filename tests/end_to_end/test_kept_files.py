@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.support.docker import IMAGE
-from tests.support.project import until
+from tests.support.project import find, until
 
 GIB = 1024**3
 
@@ -102,8 +102,8 @@ def test_what_is_past_the_limit_is_named_and_left_on_the_node(project):
     assert "at most 20 GiB" in warning
     assert "huge.bin (21 GiB)" in warning
     assert warning in done.stdout
-    until(lambda: not any(project.home.rglob("workers/*")) and not any(project.home.rglob("trash/*")))
-    (left,) = project.home.rglob("unsaved/*")
+    until(lambda: not any(find(project.home, "workers/*")) and not any(find(project.home, "trash/*")))
+    (left,) = find(project.home, "unsaved/*")
     assert (str(left) in warning, files_in(left)) == (True, ["huge.bin"])
 
 
@@ -129,7 +129,7 @@ def test_a_pattern_that_matches_nothing_loses_nothing(project, others):
     (warning,) = train(project)[0]["warnings"]
     assert "its `*.pt` matched nothing" in warning
     assert "model.pth (2 B)" in warning
-    assert [path.read_text() for path in project.home.rglob("unsaved/*/model.pth")] == ["w\n"]
+    assert [path.read_text() for path in find(project.home, "unsaved/*/model.pth")] == ["w\n"]
 
 
 def test_a_fetch_names_what_only_an_earlier_attempt_kept(project):
@@ -150,14 +150,14 @@ def test_a_full_share_gets_what_fits_and_the_rest_stays_on_the_node(project):
         subprocess.run(["umount", "--lazy", project.share], check=True)
     assert (run["state"], files_in(results / "workdir")) == ("succeeded", ["model.pt"])
     assert "the share is full: large.bin (19.1 MiB)" in run["warnings"][0]
-    assert [path.stat().st_size for path in project.home.rglob("unsaved/*/large.bin")] == [20_000_000]
+    assert [path.stat().st_size for path in find(project.home, "unsaved/*/large.bin")] == [20_000_000]
 
 
 def test_a_fetch_names_the_files_that_a_lost_node_did_not_get_to_save(project):
     project.job("echo 1 > saved; echo 22 > lost")
     run = project.submit()
     project.run("wait", run)
-    next(project.share.rglob("*-lost")).unlink()
+    find(project.share, "*-lost")[0].unlink()
     assert "workdir/ lacks lost (3 B)" in project.run("fetch", run, "--out=../results").stderr
     assert files_in(project.scratch / "results" / "workdir") == ["saved"]
 

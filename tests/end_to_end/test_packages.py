@@ -16,7 +16,7 @@ from uv import find_uv_bin
 from gpuyard.share.disk import remove_tree
 from tests.support.docker import IMAGE
 from tests.support.index import Index, wheel
-from tests.support.project import is_alive, until
+from tests.support.project import find, is_alive, until
 from tests.support.sshd import UID
 
 VERSIONS = "python3 -c 'import alpha, beta; print(alpha.VERSION, beta.VERSION)'"
@@ -72,7 +72,9 @@ def test_packages_are_installed_once_for_all_workers_runs_and_nodes(project, ind
     assert sum("[gpuyard] Installing packages with uv" in lines_of(project, one) for one in trials) == 1
     assert [one["packages"] for one in trials] == [{"alpha": "1.0", "beta": "1.0"}] * 2
     assert sorted(os.listdir(sysconfig.get_path("purelib"))) == own
-    assert {path.stat().st_mode & 0o222 for path in project.home.glob("**/cache/packages/*/*/**/*")} == {0}
+    assert {
+        path.stat().st_mode & 0o222 for layer in find(project.home, "cache/packages/*/*") for path in layer.rglob("*")
+    } == {0}
 
     index.requests.clear()
     project.local(nodes=3, gpus=1)
@@ -88,7 +90,7 @@ def test_packages_are_installed_once_for_all_workers_runs_and_nodes(project, ind
 def test_a_rerun_has_the_first_runs_versions_even_when_they_must_be_installed_again(project, index):
     job(project, index, VERSIONS, packages=["alpha"])
     first = project.json("train")
-    for folder in [*project.share.glob("images/*"), *project.home.rglob("cache/packages")]:
+    for folder in [*project.share.glob("images/*"), *find(project.home, "cache/packages")]:
         remove_tree(folder)
     index.add("beta", "2.0")
     assert lines_of(project, project.json("train"))[-1] == "1.0 2.0"
@@ -110,7 +112,7 @@ def test_an_install_is_ended_by_cancel_and_a_damaged_copy_on_the_share_is_replac
     project.json("train")
     (pack,) = project.share.glob("images/*/[0-9a-f]*/*")
     pack.write_bytes(pack.read_bytes()[:-10])
-    remove_tree(next(project.home.rglob("cache/packages")))
+    remove_tree(find(project.home, "cache/packages")[0])
     lines = lines_of(project, project.json("train"))
     assert ("on the share is damaged" in lines[0], lines[-1]) == (True, "alpha 1.0")
 

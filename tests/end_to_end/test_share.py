@@ -1,7 +1,7 @@
 """Runs on a share that goes away, and in a pool whose settings change."""
 
 from gpuyard.share.mounted import ShareAway
-from tests.support.project import until
+from tests.support.project import find, until
 
 WAIT = 'until [ -e "$GATES/{}" ]; do sleep 0.05; done'
 
@@ -16,7 +16,7 @@ def test_an_attempt_that_wrote_where_the_share_had_been_is_run_again_and_its_log
     (tmp_path / "away").touch()
     until((tmp_path / "done").exists)
     until(lambda: ShareAway(project.share).strerror in project.agent_logs())
-    until(lambda: any("saving its log" in path.read_text() for path in project.home.rglob("status.json")))
+    until(lambda: any("saving its log" in path.read_text() for path in find(project.home, "status.json")))
     project.share.rename(tmp_path / "bare")
     (tmp_path / "unmounted").rename(project.share)
 

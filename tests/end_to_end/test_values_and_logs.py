@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from tests.support.docker import IMAGE
-from tests.support.project import until
+from tests.support.project import find, until
 from tests.support.slurm import on_each_provider
 
 MARKER = "s3cret-marker-5f1d'\"$x"
@@ -81,7 +81,7 @@ def test_a_secret_reaches_the_job_and_nothing_else(project, runtime, request):
         shown += engine.run("inspect", *engine.containers()).stdout
 
     def holders():
-        files = [path for path in project.scratch.rglob("*") if path.is_file()]
+        files = [path for path in find(project.scratch, "*") if path.is_file()]
         return [path for path in files if b"s3cret-marker" in path.read_bytes()]
 
     (kept,) = [path for path in holders() if path.parts[-2:] != ("control", "metrics.jsonl")]  # the job's own file
@@ -97,7 +97,7 @@ def test_a_secret_reaches_the_job_and_nothing_else(project, runtime, request):
     assert "bad token ***" in shown
     assert "s3cret-marker" not in shown
     until(lambda: not any((project.share / "secrets").iterdir()))
-    until(lambda: not [*project.scratch.rglob("workers/*"), *project.scratch.rglob("trash/*")])
+    until(lambda: not [*find(project.scratch, "workers/*"), *find(project.scratch, "trash/*")])
     assert holders() == []
 
 

@@ -28,6 +28,12 @@ def client_variables():
 _fork_server = functools.cache(functools.partial(ForkServer, env=client_variables()))
 
 
+def find(folder, pattern):
+    """As `rglob`, which fails when an agent removes a folder while it is being searched."""
+    paths = (Path(top, name) for top, folders, files in os.walk(folder) for name in (*folders, *files))
+    return [path for path in paths if path.relative_to(folder).match(pattern)]
+
+
 def until(condition, timeout_s=90, what=None):
     """The first true value of `condition()`. The deadline is there to end a hang, not to measure."""
     deadline = time.monotonic() + timeout_s
@@ -150,7 +156,7 @@ class Project:
         return [pid for pid, command in found if word in command and (not node or node in command.partition(word)[2])]
 
     def agent_logs(self):
-        return "\n".join(f"{path}:\n{path.read_text()[-3000:]}" for path in self.scratch.rglob("agent.log"))
+        return "\n".join(f"{path}:\n{path.read_text()[-3000:]}" for path in find(self.scratch, "agent.log"))
 
     def close(self):
         for client in self._clients:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.docker import IMAGE
-from tests.support.project import until
+from tests.support.project import find, until
 from tests.support.terminal import Terminal
 
 SECRET = "s3cret 'of' the\nshell"
@@ -74,7 +74,7 @@ def test_a_visitor_gets_the_jobs_world_and_ends_with_it(project, place):
 
     assert terminal.ask("setsid sleep 904 >/dev/null 2>&1 &") == ""
     until(lambda: "sleep 904" in live(worker_id))
-    on_nodes = [path for path in project.scratch.rglob("workers/*/**/*") if path.is_file()]
+    on_nodes = [path for worker in find(project.scratch, "workers/*") for path in find(worker, "*") if path.is_file()]
     assert on_nodes
     assert not any(b"s3cret" in path.read_bytes() for path in on_nodes)
     assert "s3cret" not in subprocess.run(["ps", "-axww"], capture_output=True, text=True, errors="replace").stdout
@@ -103,7 +103,7 @@ def test_what_cannot_be_entered_is_named(project):
     terminal.type("exit 5\n")
     terminal.finish(status=5)
 
-    next(project.scratch.rglob(f"workers/{first}*/relay")).unlink()  # as an earlier release leaves the folder
+    find(project.scratch, f"workers/{first}*/relay")[0].unlink()  # as an earlier release leaves the folder
     assert "a release before 0.3.0 started it" in project.run("shell", first, status=2).stderr
 
 
