@@ -78,7 +78,7 @@ def ask_everything(code, project):
     ask("runs")
     has_later_verbs = code.version not in ("0.1.0", "0.2.0")
     if has_later_verbs:
-        documents["forward"] = first_document(client, "forward", live, str(port), env={})
+        documents["forward"] = first_document(client, "forward", live, str(port), ended_by=signal.SIGINT)
     ask("cancel", live)
     ask("rm", live)
     ask("status, error", live, status=2)
@@ -105,12 +105,12 @@ def ask_everything(code, project):
     return Answers(documents, variables, project.env)
 
 
-def first_document(client, *arguments, env):
+def first_document(client, *arguments, env=None, ended_by=signal.SIGTERM):
     """Of a verb that goes on until it is ended."""
     process, text = client.start(*arguments, "--json", env=env), ""
     while not text.endswith("\n}\n") and (line := process.stdout.readline()):
         text += line
-    process.send_signal(signal.SIGINT)
+    process.send_signal(ended_by)
     client.finish(process, status=130)
     return json.loads(text)
 
