@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpuyard.client.caller import caller_name, project_name
 from gpuyard.client.git import revision
+from gpuyard.client.snapshot.dockerfile import files_read_by
 from gpuyard.client.snapshot.packer import Pack, Packer
 from gpuyard.client.stack import Selection, StackClient, read_plans
 from gpuyard.client.submit.chain import pools_that_see, with_ids_in_settings, with_whole_ids
@@ -139,18 +140,14 @@ def prepare_job(
         client.listener.warn(fault)
 
     client.listener.phase("Reading the inputs")
-    uploads, build_context = {name: packer.input(name, Path(place)) for name, place in local.items()}, None
-    if job.build and any(offer.runtime == "docker" for offer in offers):
-        from gpuyard.client.snapshot.dockerfile import files_read_by
-
-        build_context = packer.code(Path(job.build).parent, leave_out, files_read_by(Path(job.build)))
+    dockerfile = Path(job.build) if job.build and any(offer.runtime == "docker" for offer in offers) else None
     submission = Submission(
         client.target.name,
         token=token,
         origin=origin,
         code=snapshot,
-        uploads=uploads,
-        build_context=build_context,
+        uploads={name: packer.input(name, Path(place)) for name, place in local.items()},
+        build_context=packer.code(dockerfile.parent, leave_out, files_read_by(dockerfile)) if dockerfile else None,
         key=key,
         resumes=resumed.id if resumed else None,
         ignored=packer.ignored,

@@ -70,7 +70,7 @@ class Autoscaler:
 
     def is_queue_served(self) -> bool:
         """At the last look every run that could use nodes had them, so Azure need not be asked."""
-        return not any(one.run.needs_nodes or one.run.step.phase == "stopping" for one in self._survey.runs)
+        return not any(one.run.may_need_nodes for one in self._survey.runs)
 
     def clear_queue(self) -> list[str]:
         """Hand on moved runs and end those whose `after` cannot be met, as a node would. Returns the ended ones."""
