@@ -7,8 +7,9 @@ import signal
 import pytest
 
 from tests.support.docker import IMAGE
+from tests.support.folders import find, owners
 from tests.support.gpus import FakeGpus
-from tests.support.project import find, until
+from tests.support.project import until
 from tests.support.sshd import UID
 
 
@@ -77,7 +78,7 @@ def test_results_belong_to_the_user_even_if_root_wrote_them(project, lab, ordina
         run = project.json("train", "--out", "out")["id"]
         assert project.log(run) == f"{0 if root else UID}\n"
         assert (project.root / "out" / "output" / "d" / "f").read_text() == "x\n"
-        assert {path.stat().st_uid for path in lab.share.rglob("*")} == {UID}
+        assert owners(lab.share) == {UID}
         project.run("rm", run)
     until(lambda: not [*find(project.scratch, "workers/*"), *find(project.scratch, "trash/*")])
     assert list((lab.share / "runs").iterdir()) == []

@@ -5,7 +5,8 @@ import pytest
 from gpuyard.node.local_files import load
 from gpuyard.worker.folder import Status
 from tests.support.docker import IMAGE, Dockerd, add_ordinary_user, current_docker
-from tests.support.project import find, until
+from tests.support.folders import find, owners
+from tests.support.project import until
 from tests.support.registry import small_image
 from tests.support.sshd import UID
 
@@ -52,7 +53,7 @@ def test_a_step_that_buildkit_has_clipped_is_not_taken_for_silent(project, curre
     run = project.submit()
     project.until_logged(run, "[output clipped")
 
-    (path,) = project.scratch.glob("**/workers/*/status.json")
+    (path,) = find(project.scratch, "workers/*/status.json")
     signs = set()
 
     def is_vouched_for():
@@ -75,7 +76,7 @@ def test_on_a_rootless_engine_a_job_builds_runs_and_leaves_files_that_are_the_us
 
     assert project.log(run["id"]).endswith("\n0\n")
     assert [(project.root / "out" / name / "f").read_text() for name in ("output", "workdir")] == ["built\n42"] * 2
-    assert {path.stat().st_uid for path in lab.share.rglob("*")} == {UID}
+    assert owners(lab.share) == {UID}
     assert run["warnings"] == ["Docker on its node cannot hold it to its `cpus`."]
     until(lambda: not [*find(project.scratch, "workers/*"), *find(project.scratch, "trash/*")])
 

@@ -3,11 +3,11 @@
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.support.ci import IN_CI
+from tests.support.folders import find
 from tests.support.project import is_alive, until
 from tests.support.slurm import on_each_provider
 
@@ -40,7 +40,7 @@ def test_modes_links_and_names_that_smb_forbids_reach_the_worker(project):
     run = project.json("train")["id"]
     assert project.log(run) == 'tool ran\nbin\n<a:b><what?"*><COM1><new\nline>'
     assert not (project.root / "mine").exists()
-    on_share = [path.relative_to(project.share) for path in project.share.rglob("*")]
+    on_share = [path.relative_to(project.share) for path in find(project.share)]
     assert all(re.fullmatch(r"[a-z0-9./_-]+", str(path)) for path in on_share)
     assert not any((project.share / path).is_symlink() for path in on_share)
 
@@ -78,10 +78,6 @@ def test_inputs_may_be_a_file_or_lie_on_the_share_or_the_node(project):
     assert "/no/such does not exist" in lost["message"]
 
 
-def files_under(folder):
-    return [Path(parent, name) for parent, folders, files in os.walk(folder) for name in [*folders, *files]]
-
-
 @on_each_provider
 def test_many_short_jobs_leave_nothing_on_the_node(project):
     trials = list(map(str, range(50 if IN_CI else 12)))
@@ -90,7 +86,7 @@ def test_many_short_jobs_leave_nothing_on_the_node(project):
     assert {run["state"] for run in project.json("train")} == {"succeeded"}
 
     folders = ("workers", "trash", "tasks", "active")
-    until(lambda: not [path for path in files_under(project.scratch) if path.parent.name in folders])
+    until(lambda: not [path for path in find(project.scratch) if path.parent.name in folders])
     assert project.pids("supervise") == []
     assert len(list((project.share / "packs").iterdir())) <= 2, "the runs share one snapshot"
 
@@ -139,5 +135,5 @@ def test_an_upload_to_a_full_share_says_so_and_leaves_no_piece(project, lab, sma
     project.write("big", os.urandom(40 << 20))
     project.job("true")
     assert "No space left on device" in project.run("train", status=3).stderr
-    assert list(small_disk.rglob("*.part")) == []
+    assert find(small_disk, "*.part") == []
     assert project.json("runs") == []

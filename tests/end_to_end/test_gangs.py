@@ -10,8 +10,9 @@ import time
 import pytest
 
 from gpuyard.runs.liveness import FENCE_S
+from tests.support.folders import find
 from tests.support.gpus import FakeGpus
-from tests.support.project import find, is_alive, processes_under, until
+from tests.support.project import is_alive, processes_under, until
 from tests.support.stuck import STUCK_TENSORFLOW
 
 

@@ -8,7 +8,8 @@ import subprocess
 import pytest
 
 from tests.support.docker import IMAGE
-from tests.support.project import find, until
+from tests.support.folders import find
+from tests.support.project import until
 
 GIB = 1024**3
 
@@ -51,7 +52,7 @@ def test_what_the_command_made_or_changed_is_fetched_and_nothing_else(project, a
     assert texts == ["w\n", "w\n", "3\n", "o\n"]
     assert os.access(results / "workdir" / "out" / "run.sh", os.X_OK)
     assert (files_in(results / "output"), run["warnings"]) == (["o"], [])
-    stored = list((project.share / "runs").rglob("kept/*/*"))
+    stored = find(project.share / "runs", "kept/*/*")
     assert not any(path.is_symlink() or ":" in path.name for path in stored)
     assert len({path.name.lower() for path in stored}) == len(stored) > 8
 
@@ -60,7 +61,7 @@ def test_a_job_that_writes_nothing_stores_nothing(project):
     project.job("cat job.yaml", setup="touch made")
     _, results = train(project)
     assert sorted(os.listdir(results)) == ["logs", "metrics.jsonl", "output", "run.json"]
-    assert not list(project.share.rglob("kept"))
+    assert not find(project.share, "kept")
 
 
 @pytest.mark.parametrize("ending", ["failure", "cancel", "timeout", "lost supervisor"])
@@ -187,7 +188,7 @@ def test_an_unchanged_script_goes_on_from_its_own_folder_after_a_retry_and_with_
     assert [project.log(run["id"], attempt) for attempt in (1, 2, 3)] == ["from 8\n", "from 9\n", "from 10\n"]
     assert files_in(results / "workdir") == [f"out/ckpt/{step}.pt" for step in (10, 8, 9)]
     assert run["warnings"] == []
-    assert not any(path.is_symlink() for path in project.share.rglob("*"))
+    assert not any(path.is_symlink() for path in find(project.share))
 
     resumed, _ = train(project, "--resume", run["id"])
     assert project.log(resumed["id"]) == "from 11\n"

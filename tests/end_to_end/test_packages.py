@@ -15,8 +15,9 @@ from uv import find_uv_bin
 
 from gpuyard.share.disk import remove_tree
 from tests.support.docker import IMAGE
+from tests.support.folders import files_holding, find, owners
 from tests.support.index import Index, wheel
-from tests.support.project import find, is_alive, until
+from tests.support.project import is_alive, until
 from tests.support.sshd import UID
 
 VERSIONS = "python3 -c 'import alpha, beta; print(alpha.VERSION, beta.VERSION)'"
@@ -73,7 +74,7 @@ def test_packages_are_installed_once_for_all_workers_runs_and_nodes(project, ind
     assert [one["packages"] for one in trials] == [{"alpha": "1.0", "beta": "1.0"}] * 2
     assert sorted(os.listdir(sysconfig.get_path("purelib"))) == own
     assert {
-        path.stat().st_mode & 0o222 for layer in find(project.home, "cache/packages/*/*") for path in layer.rglob("*")
+        path.stat().st_mode & 0o222 for layer in find(project.home, "cache/packages/*/*") for path in find(layer)
     } == {0}
 
     index.requests.clear()
@@ -130,7 +131,7 @@ def test_a_failed_install_shows_the_resolvers_words_and_no_secret(project, index
     project.write("requirements.txt", f"--index-url http://ada:${{TOKEN}}@{index.address}/simple\nalpha\n{signed}\n")
     project.json("train", env={"TOKEN": "t0ps3cret"})
     until(lambda: not list(project.share.glob("secrets/*")))
-    assert not [path for path in project.share.rglob("*") if path.is_file() and b"t0ps3cret" in path.read_bytes()]
+    assert files_holding(project.share, "t0ps3cret") == []
 
 
 @pytest.mark.parametrize("installer", ["uv", "pip"])
@@ -206,5 +207,5 @@ def test_a_containers_caches_last_and_stay_the_nodes_users(project, ordinary_use
     assert lines_of(project, project.json("train")) == ["alpha 1.0", "run", "run", folders]
     own = project.json("train", "--set=env.XDG_CACHE_HOME=/data", '--set=command=echo "[$HF_HOME]"')
     assert lines_of(project, own) == ["[]"]
-    (cache,) = (project.scratch / "scratch").glob("**/cache/jobs")
-    assert {path.lstat().st_uid for path in cache.parent.rglob("*")} == {UID}
+    (cache,) = find(project.scratch / "scratch", "cache/jobs")
+    assert owners(cache.parent) == {UID}

@@ -1,7 +1,8 @@
 """Runs on a share that goes away, and in a pool whose settings change."""
 
 from gpuyard.share.mounted import ShareAway
-from tests.support.project import find, until
+from tests.support.folders import find
+from tests.support.project import until
 
 WAIT = 'until [ -e "$GATES/{}" ]; do sleep 0.05; done'
 

@@ -8,7 +8,8 @@ import tarfile
 import pytest
 
 from tests.support.docker import IMAGE
-from tests.support.project import find, until
+from tests.support.folders import find
+from tests.support.project import until
 from tests.support.slurm import on_each_provider
 
 MARKER = "s3cret-marker-5f1d'\"$x"

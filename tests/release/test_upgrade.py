@@ -9,6 +9,7 @@ import zipfile
 from gpuyard.agent.bundle import bundle
 from tests.release.releases import TODAY, agents_of
 from tests.release.surfaces import lost_values
+from tests.support.folders import find
 from tests.support.project import until
 
 JOB = """
@@ -87,7 +88,7 @@ def test_released_agents_and_todays_serve_one_pool_together(release, project):
     released = release.client(project)
     released.run("train")
     for node in ("local-1", "local-2"):
-        (folder,) = project.home.glob(f"**/nodes/default/{node}/agents/*")
+        (folder,) = find(project.home, f"nodes/default/{node}/agents/*")
         zipfile.ZipFile(io.BytesIO(bundle().archive())).extractall(folder)
         (before,) = project.pids("agent", f"/{node}/")
         os.kill(before, signal.SIGKILL)
@@ -101,5 +102,5 @@ def test_released_agents_and_todays_serve_one_pool_together(release, project):
     ]
     assert outputs == [["local-0\n", "local-1\n", "local-2\n"]] * 4
     assert [project.pids("agent", f"/{node}/") for node in agents] == list(agents.values())
-    sources = [next(project.home.glob(f"**/nodes/default/{node}/agents/*/gpuyard/__init__.py")) for node in agents]
+    sources = [find(project.home, f"nodes/default/{node}/agents/*/gpuyard/__init__.py")[0] for node in agents]
     assert [f'"{TODAY.version}"' in source.read_text() for source in sources] == [False, True, True]

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import yaml
 
+from tests.support.folders import find
 from tests.support.forked import ForkServer
 
 ROOT = Path(__file__).parents[2]
@@ -26,12 +27,6 @@ def client_variables():
 
 
 _fork_server = functools.cache(functools.partial(ForkServer, env=client_variables()))
-
-
-def find(folder, pattern):
-    """As `rglob`, which fails when an agent removes a folder while it is being searched."""
-    paths = (Path(top, name) for top, folders, files in os.walk(folder) for name in (*folders, *files))
-    return [path for path in paths if path.relative_to(folder).match(pattern)]
 
 
 def until(condition, timeout_s=90, what=None):

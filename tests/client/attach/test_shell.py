@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.docker import IMAGE
-from tests.support.project import find, until
+from tests.support.folders import files_holding, find
+from tests.support.project import until
 from tests.support.terminal import Terminal
 
 SECRET = "s3cret 'of' the\nshell"
@@ -74,9 +75,9 @@ def test_a_visitor_gets_the_jobs_world_and_ends_with_it(project, place):
 
     assert terminal.ask("setsid sleep 904 >/dev/null 2>&1 &") == ""
     until(lambda: "sleep 904" in live(worker_id))
-    on_nodes = [path for worker in find(project.scratch, "workers/*") for path in find(worker, "*") if path.is_file()]
-    assert on_nodes
-    assert not any(b"s3cret" in path.read_bytes() for path in on_nodes)
+    workers = find(project.scratch, "workers/*")
+    assert workers
+    assert [path for worker in workers for path in files_holding(worker, "s3cret")] == []
     assert "s3cret" not in subprocess.run(["ps", "-axww"], capture_output=True, text=True, errors="replace").stdout
 
     project.run("cancel", run)  # a shell that held it up would take the whole grace

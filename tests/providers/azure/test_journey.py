@@ -7,6 +7,7 @@ import shutil
 from tests.providers.azure.fake.cloud import SPOT_PRICE
 from tests.providers.azure.fake.vm import BOOT_S
 from tests.support.docker import IMAGE
+from tests.support.folders import files_holding
 from tests.support.project import until
 
 SECRET = "s3cret-of-the-journey"
@@ -60,7 +61,7 @@ def test_a_run_goes_from_zero_nodes_through_an_eviction_to_its_artifacts_and_bac
     assert not any(was_busy for *_, was_busy in cloud.arm.deletions)
     assert cloud.arm.throttled == []
     assert (cloud.vault.ever, cloud.vault.secrets, cloud.vault.deleted) == ({f"run-{run}"}, {}, {})
-    assert not any(SECRET.encode() in path.read_bytes() for path in cloud.share.rglob("*") if path.is_file())
+    assert files_holding(cloud.share, SECRET) == []
 
     shutil.rmtree(project.root / "artifacts")
     (empty := project.scratch / "teammate").mkdir()

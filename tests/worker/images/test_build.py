@@ -1,5 +1,6 @@
 import os
 
+from tests.support.folders import find
 from tests.support.registry import PASSWORD, USER, small_image
 
 
@@ -55,7 +56,7 @@ def test_a_build_unused_for_weeks_is_cleared_but_not_an_image_of_the_nodes_owner
     project.run("train")
     project.job("cat /version", build="Dockerfile")
     old = train("old")
-    for entry in project.scratch.glob("**/cache/images/*.entry"):
+    for entry in find(project.scratch, "cache/images/*.entry"):
         os.utime(entry, (1, 1))
     new = train("new")
 

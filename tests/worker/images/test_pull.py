@@ -5,7 +5,8 @@ import shutil
 import tarfile
 
 from gpuyard.worker.images.pull import PullProgress, pull
-from tests.support.project import find, until
+from tests.support.folders import contents, find
+from tests.support.project import until
 from tests.support.registry import PASSWORD, USER
 
 LOGIN = {"username": USER, "password_secret": "REGISTRY_PASSWORD"}
@@ -29,11 +30,11 @@ def test_a_private_image_is_pulled_and_its_password_is_found_nowhere(project, on
     assert "\none" in project.log(run["id"])
     assert "REGISTRY_PASSWORD" not in project.log(run["id"])
     assert " pull " in commands.read_text()
-    until(lambda: not any(project.scratch.glob("**/workers/*/status.json")))
+    until(lambda: not find(project.scratch, "workers/*/status.json"))
     until(lambda: not any(project.share.glob("secrets/*")))
     with tarfile.open(project.root / "debug.tar.gz") as bundle:
         texts = [bundle.extractfile(member).read() for member in bundle if member.isfile()]
-    texts += [path.read_bytes() for path in find(project.scratch, "*") if path.is_file()]
+    texts += contents(project.scratch).values()
     texts += [(one.stdout + one.stderr).encode() for one in shown]
     for form in (b"marker-5f1c", base64.b64encode(f"{USER}:{PASSWORD}".encode())):
         assert not any(form in text for text in texts)
