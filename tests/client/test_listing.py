@@ -2,12 +2,18 @@
 
 import re
 import time
+from dataclasses import replace
 
 import pytest
 
 from gpuyard.cli.output import Output
 from gpuyard.client import listing
-from gpuyard.runs.journal import Exit
+from gpuyard.client.listener import Listener
+from gpuyard.client.stack import StackClient
+from gpuyard.pools.markers import move_markers
+from gpuyard.runs.journal import Exit, Move
+from gpuyard.runs.reader import RunReader
+from gpuyard.spec.project import select_target
 
 
 def ids(idle, *arguments):
@@ -102,3 +108,15 @@ def test_rm_by_age_takes_the_callers_own_that_ended_long_ago_and_others_only_wit
     assert "1 old run of other people" in idle.cli("rm", "--older-than", "1w").out
     assert before - set(idle.share.names("runs")) == {old}
     assert idle.json("rm", "--older-than", "1w", "--user", "bob", "--yes") == {"removed": [theirs]}
+
+
+def test_a_trial_that_has_moved_is_listed_as_its_present_pool_sees_it(idle):
+    idle.project.stack("local", provider="local", pools={name: {"runtime": "host"} for name in ("first", "second")})
+    trial = idle.submit("--set=sweep={N: [1]}", "--set=pool=[first, second]") + "-1"
+    reader = RunReader(idle.share, trial)
+    run = reader.read()
+    assert reader.append(run, replace(run.step, moves=[Move("first", "second", "It waited too long.")]))
+    move_markers(idle.share, "first", [trial], "second")
+
+    (sweep,) = listing.find_submissions(StackClient(select_target(None), Listener()), listing.RunFilter(), 5)
+    assert [(state.pool, state.place_in_line) for state in sweep.states] == [("second", 1)]
