@@ -72,7 +72,8 @@ def borrow_bytecode(agent: str, names: Iterable[str]) -> None:
             modified = os.fstat(twin.fileno()).st_mtime
             if os.path.exists(f"{root}/{compiled}") and twin.read() == own.read():
                 os.makedirs(f"{agent}/{folder}/__pycache__", exist_ok=True)
-                shutil.copyfile(f"{root}/{compiled}", f"{agent}/{compiled}")
+                # Half a file, as a full disk leaves it, would fail its import.
+                os.rename(shutil.copyfile(f"{root}/{compiled}", f"{agent}/{compiled}.part"), f"{agent}/{compiled}")
                 os.utime(own.name, (time.time(), modified))
 
 
