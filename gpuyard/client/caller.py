@@ -5,8 +5,8 @@ import os
 import socket
 from pathlib import Path
 
-from gpuyard.client.git import repository_of
 from gpuyard.frozen import frozen
+from gpuyard.git import repository_of
 from gpuyard.plan.value import Plan
 from gpuyard.spec.project import Target
 

@@ -5,8 +5,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from gpuyard.client.git import git
 from gpuyard.errors import Refused
+from gpuyard.git import git
 from gpuyard.plan.cost import StackCost
 from gpuyard.providers.registry import cloud_of
 from gpuyard.spec.problems import SpecError

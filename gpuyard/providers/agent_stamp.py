@@ -3,13 +3,13 @@
 import functools
 import hashlib
 import socket
-import subprocess
 from dataclasses import field
 from pathlib import Path
 
 import gpuyard
 from gpuyard.agent.bundle import bundle, comment_of
 from gpuyard.frozen import frozen
+from gpuyard.git import git
 from gpuyard.plan.value import FEATURES
 from gpuyard.share.records import unseal
 
@@ -47,15 +47,7 @@ def own_stamp() -> AgentStamp:
 
 def changed_at(root: Path, files: list[str]) -> float:
     """Git knows when committed files changed. Their own times tell only when they were checked out."""
-    committed = _git(root, "log", "-1", "--format=%ct", "--", *files)
-    if committed.isdecimal() and not _git(root, "status", "--porcelain", "--", *files):
+    committed = git(root, "log", "-1", "--format=%ct", "--", *files) or ""
+    if committed.isdecimal() and not git(root, "status", "--porcelain", "--", *files):
         return float(committed)
     return max((root / name).stat().st_mtime for name in files)
-
-
-def _git(root: Path, *arguments: str) -> str:
-    try:
-        done = subprocess.run(["git", "--no-optional-locks", *arguments], cwd=root, capture_output=True, timeout=10)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.decode(errors="replace").strip()

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import jinja2
 
-from gpuyard.client.git import repository_of
 from gpuyard.errors import Refused
 from gpuyard.frozen import frozen
+from gpuyard.git import repository_of
 from gpuyard.scaffold.azure import POOL
 from gpuyard.scaffold.source import FOLDER, Source
 from gpuyard.spec.json_schema import SCHEMAS

@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from gpuyard.client.git import git, repository_of
 from gpuyard.client.snapshot.ignore_file import IgnoreFile, Warn, read_gitignore, read_gpuyardignore
 from gpuyard.frozen import frozen
+from gpuyard.git import git, repository_of
 
 
 def _verdict(files: tuple[IgnoreFile, ...], path: str, is_folder: bool) -> bool | None:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpuyard.client.caller import caller_name, project_name
-from gpuyard.client.git import revision
 from gpuyard.client.snapshot.dockerfile import files_read_by
 from gpuyard.client.snapshot.packer import Pack, Packer
 from gpuyard.client.stack import Selection, StackClient, read_plans
@@ -23,6 +22,7 @@ from gpuyard.client.submit.resume import (
 from gpuyard.engines.registry import BLANK_FIELDS, ENGINES
 from gpuyard.errors import Refused
 from gpuyard.frozen import frozen
+from gpuyard.git import revision
 from gpuyard.plan.arguments import with_arguments
 from gpuyard.plan.build import Submission, make_plans
 from gpuyard.plan.pool_choice import choose_pools
