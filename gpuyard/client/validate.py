@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpuyard.client.listener import Listener
+from gpuyard.client.submit.sbatch_lines import sbatch_notes
 from gpuyard.engines.registry import ENGINES
 from gpuyard.plan.build import engine_fields, job_warnings
 from gpuyard.plan.pool_choice import choose_pools
@@ -49,7 +50,7 @@ def validate_files(jobs: Sequence[Path], stack: str | None, warn: Warn) -> list[
     if problems:
         raise SpecError(problems)
     for file in files:
-        for warning in [*job_warnings(file.job), *search_notes(file.job)]:
+        for warning in [*job_warnings(file.job), *search_notes(file.job), *sbatch_notes(file.job)]:
             warn(f"{file.document.file}: {warning}")
     if target and files and target.stack.knows_its_nodes:
         pools = open_pools(target, Listener().warn)

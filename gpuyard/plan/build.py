@@ -49,15 +49,17 @@ class Submission:
     ignored: Sequence[str] = ()
     packages: Packages | None = None
     invocation: Invocation | None = None
+    notes: Sequence[str] = ()
 
 
 def make_plans(file: JobFile, engine: Engine, offers: Sequence[Offer], submission: Submission) -> list[Plan]:
     """`offers` are in the order of fallback."""
     plans = [_plan_on(file, engine, offer, submission) for offer in offers]
+    notes = [*(note for plan in plans for note in plan.notes), *search_notes(file.job), *submission.notes]
     plan = replace(
         plans[0],
         fallbacks=[Fallback(**{one.name: getattr(plan, one.name) for one in fields(Fallback)}) for plan in plans[1:]],
-        notes=list(dict.fromkeys([*(note for plan in plans for note in plan.notes), *search_notes(file.job)])),
+        notes=list(dict.fromkeys(notes)),
         features=list(dict.fromkeys(name for plan in plans for name in plan.features)),
     )
     if plan.fallbacks:

@@ -19,6 +19,7 @@ from gpuyard.client.submit.resume import (
     resume_notes,
     with_earlier_chain,
 )
+from gpuyard.client.submit.sbatch_lines import sbatch_notes
 from gpuyard.engines.registry import BLANK_FIELDS, ENGINES
 from gpuyard.errors import Refused
 from gpuyard.frozen import frozen
@@ -153,6 +154,7 @@ def prepare_job(
         ignored=packer.ignored,
         packages=packages,
         invocation=invocation and with_ids_in_settings(invocation, job),
+        notes=sbatch_notes(job),
     )
     return prepared_for(client, job, make_plans(file, engine, offers, submission), packer.packs)
 
