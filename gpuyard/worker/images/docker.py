@@ -77,6 +77,8 @@ class DockerImages:
                 self._pull(name, is_refresh=True)
             except SetupFailure:
                 self._recorder.say(f"The registry did not confirm {name}, so the node's copy is used.")
+        else:
+            return before
         now = _inspect(name) or Ready()
         if before and before.image != now.image and before.image_source:  # it has lost its tag, and would stay for ever
             self._cache.own(before.image_source)
