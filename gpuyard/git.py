@@ -9,11 +9,11 @@ def repository_of(folder: Path) -> Path | None:
     return next((one for one in (folder, *folder.parents) if (one / ".git").exists()), None)
 
 
-def git(folder: Path, *arguments: str) -> str | None:
+def git(folder: Path, *arguments: str, timeout_s: float = 60) -> str | None:
     """What git prints, or None if it fails."""
     try:
         done = subprocess.run(
-            ["git", "--no-optional-locks", "-C", str(folder), *arguments], capture_output=True, timeout=60
+            ["git", "--no-optional-locks", "-C", str(folder), *arguments], capture_output=True, timeout=timeout_s
         )
     except (OSError, subprocess.TimeoutExpired):
         return None

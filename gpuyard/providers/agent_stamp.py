@@ -47,7 +47,8 @@ def own_stamp() -> AgentStamp:
 
 def changed_at(root: Path, files: list[str]) -> float:
     """Git knows when committed files changed. Their own times tell only when they were checked out."""
-    committed = git(root, "log", "-1", "--format=%ct", "--", *files) or ""
-    if committed.isdecimal() and not git(root, "status", "--porcelain", "--", *files):
+    ask = functools.partial(git, root, timeout_s=10)
+    committed = ask("log", "-1", "--format=%ct", "--", *files) or ""
+    if committed.isdecimal() and not ask("status", "--porcelain", "--", *files):
         return float(committed)
     return max((root / name).stat().st_mtime for name in files)
